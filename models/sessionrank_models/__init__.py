@@ -1,0 +1,1 @@
+"""The models of sessionrank: PyTorch, PyG, NumPy and Numba, with no Ray and no file formats."""

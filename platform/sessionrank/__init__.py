@@ -1,0 +1,1 @@
+"""Turn session logs into a ranking service."""

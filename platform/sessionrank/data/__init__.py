@@ -1,0 +1,1 @@
+"""Reading logs and preparing them for training."""
