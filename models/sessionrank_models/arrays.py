@@ -1,0 +1,81 @@
+"""Array types shared by all models."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def kernel(*, parallel: bool = False, fastmath: bool = False) -> Callable[[_Function], _Function]:
+    """Compile a hot loop with Numba, once for each installation."""
+    flags = {"reassoc", "contract", "nsz"} if fastmath else False  # infinities and NaN keep their meaning
+    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", parallel=parallel, fastmath=flags)
+    return cast(Callable[[_Function], _Function], compiler)
+
+
+def offsets_of(lengths: Array) -> Array:
+    """[2, 3] -> [0, 2, 5]."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def ranges(starts: Array, lengths: Array) -> Array:
+    """The ranges `start .. start + length`, one after another."""
+    offsets = offsets_of(lengths)
+    return cast(Array, np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths))
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Rows of unequal length. Row i is `values[offsets[i]:offsets[i + 1]]`, and `offsets[0]` is 0."""
+
+    offsets: Array
+    values: Array
+
+    @classmethod
+    def from_lengths(cls, lengths: Array, values: Array) -> Self:
+        return cls(offsets_of(lengths), values)
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Sequence[int]]) -> Self:
+        values = np.array([value for row in rows for value in row], np.int32)
+        return cls.from_lengths(np.array([len(row) for row in rows], np.int64), values)
+
+    @classmethod
+    def concat(cls, parts: Sequence["Ragged"]) -> Self:
+        lengths = np.concatenate([part.lengths for part in parts])
+        return cls.from_lengths(lengths, np.concatenate([part.values for part in parts]))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, row: int) -> Array:
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+    @property
+    def lengths(self) -> Array:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def rows(self) -> Array:
+        """The row of each value."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def take(self, rows: Array, last: int | None = None) -> "Ragged":
+        """The given rows, each cut to its `last` values."""
+        ends = self.offsets[rows + 1]
+        lengths = ends - self.offsets[rows]
+        if last is not None:
+            lengths = np.minimum(lengths, last)
+        return Ragged.from_lengths(lengths, self.values[ranges(ends - lengths, lengths)])
+
+    def keep(self, mask: Array) -> "Ragged":
+        """The same rows with only the values where `mask` holds."""
+        return Ragged(offsets_of(mask)[self.offsets], self.values[mask])

@@ -1,0 +1,1 @@
+"""Next-item models. Items are numbers from 0; a model never sees a raw id."""

@@ -1,0 +1,123 @@
+"""What neural next-item models share: the item table, the scores and the softmax loss."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Literal, cast
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from sessionrank_models.arrays import Array
+from sessionrank_models.config import Config
+from sessionrank_models.recommend.batch import Batch
+from sessionrank_models.recommend.graphs import MAX_NODES, GraphSpec
+from sessionrank_models.step import Step, pad_rows
+
+
+class NetworkConfig(Config):
+    dimension: int = Field(100, ge=1, le=4096)
+    """Size of an item's embedding."""
+    max_length: int = Field(15, ge=1, le=MAX_NODES)
+    """How many of the latest clicks the network reads."""
+    dropout: float = Field(0.2, ge=0, lt=1)
+    """Dropout on the embeddings of those clicks."""
+    similarity: Literal["cosine", "dot"] = "cosine"
+    """How a session's vector meets an item's."""
+    scale: float = Field(12.0, gt=0)
+    """What a cosine is multiplied by."""
+    negatives: int = Field(2048, ge=0)
+    """Items drawn each step for the sampled softmax. 0, or a smaller catalogue, gives the full softmax."""
+    init_std: float = Field(0.1, gt=0)
+    """Standard deviation of the initial embeddings."""
+    out_dropout: float = 0.0
+    power: float = 0.5
+    smooth: float = 0.0
+
+    @property
+    def graphs(self) -> GraphSpec:
+        return GraphSpec(self.max_length)
+
+
+class Network(nn.Module, ABC):
+    """A subclass turns a batch into one vector for each prefix."""
+
+    def __init__(self, config: NetworkConfig, items: int) -> None:
+        super().__init__()
+        self.config = config
+        self.items = nn.Embedding(items, config.dimension, sparse=True)
+        nn.init.normal_(self.items.weight, std=config.init_std)
+        self.set_popularity(np.ones(items))
+
+    @abstractmethod
+    def encode(self, batch: Batch, inputs: Tensor, step: Step | None) -> tuple[Tensor, Tensor | float]:
+        """Embedded inputs [R, d] -> prefix vectors [B, d] and, in a training step, the summed extra loss."""
+
+    def set_popularity(self, counts: Array) -> None:
+        """Negatives are drawn in proportion to the square root of these counts."""
+        weights = np.maximum(counts, 1.0) ** self.config.power
+        self._chance = weights / weights.sum()
+        self._cumulative = np.cumsum(self._chance)
+
+    def embed(self, rows: Tensor) -> Tensor:
+        """Rows of the item table as the model uses them, on the input side and in scores."""
+        return F.normalize(rows, dim=-1) if self.config.similarity == "cosine" else rows
+
+    def queries(self, batch: Batch) -> Tensor:
+        """[B, d], whose products with `embed(items.weight)` are the scores."""
+        vectors, _ = self.encode(batch, self.embed(self.items(batch.inputs)), None)
+        return self._query(vectors)
+
+    def forward(self, batch: Batch, step: Step) -> Tensor:
+        """The summed loss (eq. 22-23). Each row of the table is looked up once, as `Stepper` asks."""
+        negatives, log_chance = (tensor.to(batch.inputs.device) for tensor in self._draw(step.random))
+        wanted = [batch.inputs, batch.targets, negatives]
+        rows, place = torch.cat(wanted).unique(return_inverse=True)
+        embedded = self.embed(self.items(rows)).index_select(0, place)
+        inputs, targets, others = embedded.split([len(part) for part in wanted])
+        vectors, extra = self.encode(batch, F.dropout(inputs, self.config.dropout), step)
+        queries = self._query(F.dropout(vectors, self.config.out_dropout))
+        if self.config.smooth: targets, others = F.dropout(targets, self.config.smooth), F.dropout(others, self.config.smooth)
+        column = torch.searchsorted(negatives, batch.targets).clamp_(max=len(negatives) - 1)
+        rest = _LogSumExp.apply(queries, pad_rows(others), pad_rows(-log_chance, -1e4), column, negatives[column] == batch.targets)
+        return cast(Tensor, F.softplus(rest - (queries * targets).sum(-1)).sum() + extra)
+
+    def _query(self, vectors: Tensor) -> Tensor:
+        vectors = vectors.float()
+        return self.config.scale * self.embed(vectors) if self.config.similarity == "cosine" else vectors
+
+    def _draw(self, random: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """Sorted, distinct negatives, and the log of each one's chance of being among them."""
+        items, draws = self.items.num_embeddings, self.config.negatives
+        if not 0 < draws < items:
+            return torch.arange(items), torch.zeros(items)
+        drawn = np.searchsorted(self._cumulative, np.sort(random.random(draws)))
+        drawn = np.unique(np.minimum(drawn, items - 1))
+        chance = -np.expm1(draws * np.log1p(-self._chance[drawn]))
+        return torch.from_numpy(drawn), torch.from_numpy(np.log(chance).astype(np.float32))
+
+
+class _LogSumExp(torch.autograd.Function):
+    """log Σ exp(query · item + bias) over all items but the query's own `column`, where `skip` holds.
+
+    The [queries, items] matrix is made once and changed in place; autograd would keep four.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, items: Tensor, bias: Tensor, column: Tensor, skip: Tensor) -> Tensor:
+        logits = torch.addmm(bias, queries, items.T)
+        logits.scatter_add_(1, column[:, None], (skip * -1e4).to(logits.dtype)[:, None])
+        most = logits.amax(1, keepdim=True)
+        weights = logits.sub_(most).exp_()
+        total = weights.sum(1).float()
+        ctx.save_for_backward(queries, items, weights, total)
+        return most[:, 0] + total.log()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
+        queries, items, weights, total = ctx.saved_tensors
+        scale = (gradient / total)[:, None]
+        for_queries = (weights @ items.to(weights.dtype)) * scale
+        for_items = ((queries * scale).to(weights.dtype).T @ weights).T
+        return for_queries, for_items.to(items.dtype), None, None, None
