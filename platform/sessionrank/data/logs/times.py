@@ -1,0 +1,186 @@
+"""Times, however they are written, as exact nanoseconds since the epoch."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sessionrank.data.logs.source import connect, first_line, show
+from sessionrank.errors import SessionRankError
+
+ISO = "ISO 8601"
+_DECIMALS = {"s": 9, "ms": 6, "us": 3, "ns": 0}  # how many decimal places of a unit are whole nanoseconds
+_EPOCH_FLOOR = 10**8  # seconds, in 1973: a smaller number is not taken for a date
+_NUMBER = r"^[-+]?\d+([.,]\d*)?([eE][-+]?\d\d?)?$"
+_COMPACT = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0-5]\d){1,2})?$"
+_DATES = (
+    *(
+        "%Y-%m-%d",
+        "%Y/%m/%d",
+        "%Y.%m.%d",
+        "%Y%m%d",
+        "%d/%m/%Y",
+        "%m/%d/%Y",
+        "%d-%m-%Y",
+        "%m-%d-%Y",
+        "%d.%m.%Y",
+    ),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d/%b/%Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%a, %d %b %Y"),
+)
+_CLOCKS = (
+    *(" %H:%M:%S", "", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p", ", %H:%M:%S", ", %I:%M:%S %p"),
+    *(
+        " %H:%M:%S%z",
+        " %H:%M:%S %z",
+        ":%H:%M:%S %z",
+        " %H:%M:%S GMT",
+        " %H:%M:%S UTC",
+        " %H",
+        "%H%M%S",
+        "%H%M",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How a log writes its times."""
+
+    format: str
+    """`ISO`, a unit, or a `strptime` pattern that any usual time of day may follow."""
+    dated: bool = True
+    """False for numbers that order events but are too small to be dates."""
+    guessed: bool = False
+    """Whether the unit comes from the size of the numbers, so that a much smaller one is a fault."""
+
+    @property
+    def expected(self) -> str:
+        return f"a time like the rest of the log ({self.format}); mend it or set data.time_format"
+
+    def parse(self, text: pa.Array) -> pa.Array:
+        """Nanoseconds, or ValueError if any value is not such a time."""
+        if self.format in _DECIMALS:
+            times = scaled(text, _DECIMALS[self.format])
+            if self.guessed and pc.less(times, _EPOCH_FLOOR * 10**9).true_count:
+                raise ValueError("another unit")
+            return times
+        if self.format == "excel":  # days since 1899-12-30, whose fractions are good to a millisecond
+            days = pc.subtract(pc.replace_substring(text, ",", ".").cast(pa.float64()), 25569)
+            return pc.multiply_checked(pc.round(pc.multiply(days, 864e5)).cast(pa.int64()), 10**6)
+        times = _iso(text) if self.format == ISO else _strptime(text, self.format)
+        if times.null_count:
+            raise ValueError("not in this format")
+        return times
+
+
+def scaled(text: pa.Array, decimals: int) -> pa.Array:
+    """Numbers times 10**decimals, as integers. No float is involved, so no digit is lost."""
+    with suppress(pa.ArrowInvalid):
+        if not pc.match_substring(text[:1], ".").true_count:  # a failing cast is slow
+            return pc.multiply_checked(text.cast(pa.int64()), 10**decimals)
+    if not pc.all(
+        pc.match_substring_regex(text, r"^[-+]?\d{1,19}(\.\d{0,19}|,\d+)?([eE][-+]?[01]?\d)?$")
+    ).as_py():
+        raise ValueError("not a number")
+    if pc.match_substring(text, ",").true_count:  # after more than three digits, a comma is a decimal one
+        text = pc.replace_substring_regex(text, r"^(\d{4,}),", r"\1.")
+    exact = text.cast(options=pc.CastOptions(pa.decimal256(76, decimals), allow_decimal_truncate=True))
+    return exact.view(pa.decimal256(76, 0)).cast(pa.int64())
+
+
+def join_parts(parts: list[pa.Array]) -> pa.Array:
+    """One text from `[time]`, `[date, clock]` or `[year, month, day, hour, ...]`."""
+    if len(parts) >= 3:
+        date = pc.binary_join_element_wise(*(pc.utf8_lpad(part, 2, "0") for part in parts[:3]), "-")
+        clock = [pc.utf8_lpad(part, 2, "0") for part in parts[3:]]
+        parts = [date, pc.binary_join_element_wise(*clock, ":")] if clock else [date]
+    return parts[0] if len(parts) == 1 else pc.binary_join_element_wise(*parts, " ")
+
+
+def choose_clock(text: pa.Array, time_format: str | None, where: str) -> Clock:
+    """Decide on one format from a sample of a log's times. Values that do not fit it fail when read."""
+    text = text.unique()
+    if time_format is not None:
+        if time_format not in (*_DECIMALS, "excel"):
+            _check_pattern(time_format)
+        return Clock(time_format)
+    numbers = text.filter(pc.match_substring_regex(text, _NUMBER))
+    if 2 * len(numbers) > len(text):
+        if pc.all(pc.match_substring_regex(numbers, _COMPACT)).as_py():
+            return Clock("%Y%m%d")
+        return _numeric_clock(pc.replace_substring(numbers, ",", ".").cast(pa.float64()), where)
+    if 2 * pc.match_substring_regex(text, r"^\d{4}-\d\d-\d\d($|[T ]\d\d[^Mm]*$)").true_count > len(text):
+        return Clock(ISO)
+    spread = text[:: max(1, len(text) // 500)]
+    misses = {pattern: _strptime(spread, pattern).null_count for pattern in _DATES}
+    best = [pattern for pattern in _DATES if misses[pattern] == min(misses.values()) < len(spread)]
+    if not best:
+        raise SessionRankError(
+            f"{where}: {show(text[0].as_py())} is not a time in a known format; set data.time_format to a "
+            "pattern such as '%d/%m/%y %H:%M', or data.columns.time to another column"
+        )
+    if len(best) > 1 and best[0].startswith("%d") and best[1].startswith("%m"):
+        raise SessionRankError(
+            f"{where}: nothing in the first rows tells day from month in {show(text[0].as_py())}; set "
+            f"data.time_format to '{best[0]}' or '{best[1]}'"
+        )
+    return Clock(best[0])
+
+
+def _numeric_clock(numbers: pa.Array, where: str) -> Clock:
+    middle = pc.quantile(numbers, 0.5, interpolation="higher")[0].as_py()
+    if pc.min(numbers).as_py() > 35_000 and pc.max(numbers).as_py() < 55_000:  # 1995 to 2050
+        raise SessionRankError(
+            f"{where}: {middle:g} may be a spreadsheet's day number; set data.time_format to 'excel' if so, "
+            "or to 's' for seconds"
+        )
+    if middle < _EPOCH_FLOOR:
+        return Clock("s", dated=False)
+    for unit, decimals in _DECIMALS.items():
+        if _EPOCH_FLOOR <= middle * 10.0 ** (decimals - 9) < 2**63 / 1e9:
+            return Clock(unit, guessed=middle * 10.0 ** (decimals - 9) > 5 * _EPOCH_FLOOR)
+    raise SessionRankError(
+        f"{where}: cannot tell the unit of {middle:.0f}; set data.time_format to 's', 'ms', 'us' or 'ns'"
+    )
+
+
+def _iso(text: pa.Array) -> pa.Array:
+    zoned = pa.timestamp("ns", "UTC")
+    for kind in (pa.timestamp("ns"), zoned):
+        with suppress(pa.ArrowInvalid):
+            text[:1].cast(kind)  # a failing cast is slow, so try one value first
+            return text.cast(kind).cast(pa.int64())
+    for pattern, replacement in (
+        (r" ?UTC$", "Z"),
+        (r" (Z|[-+][\d:]+)$", r"\1"),
+        (r"(:\d\d),", r"\1."),
+        (r" (\d:)", r" 0\1"),
+        (r"^([\d-]{10})$", r"\1 00"),
+        (r"([T ][\d:.]+)$", r"\1Z"),
+    ):
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    return text.cast(zoned).cast(pa.int64())
+
+
+def _strptime(text: pa.Array, pattern: str) -> pa.Array:
+    """Nanoseconds, with null where a value does not fit or lies outside the years 1678 to 2261."""
+    has_clock = any(code in pattern for code in ("%H", "%I", "%-H", "%-I"))
+    patterns = [pattern] if has_clock else [pattern + clock for clock in _CLOCKS]
+    with connect() as db:
+        db.register("times", pa.table({"text": text}))
+        query = "SELECT try(epoch_us(try_strptime(text, $1)) * 1000) FROM times"
+        return db.sql(query, params=[patterns]).to_arrow_table().column(0).combine_chunks()
+
+
+def _check_pattern(pattern: str) -> None:
+    import duckdb
+
+    try:
+        if "%" not in pattern:
+            raise ValueError("expected a pattern such as '%d/%m/%Y', or one of s, ms, us, ns and excel")
+        _strptime(pa.array([""]), pattern)
+    except (duckdb.Error, ValueError) as error:
+        raise SessionRankError(
+            f"data.time_format {show(pattern)} is not valid: {first_line(error)}"
+        ) from error
