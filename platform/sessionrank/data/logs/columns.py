@@ -202,9 +202,9 @@ def _mostly(values: pa.Array, pattern: str) -> bool:
 
 def _is_yoochoose(source: Source, sample: Sample) -> bool:
     """RecSys Challenge 2015's clicks: no header; runs of a session, an ISO time, an item and its category."""
-    if len(source.names) != 4 or not _headerless(source):
+    if not _headerless(source) or [name for name in source.names if len(sample[name])] != list("0123"):
         return False
-    session, time, item, category = (sample[name] for name in source.names)
+    session, time, item, category = (sample[name] for name in "0123")
     runs = len(pc.run_end_encode(session).values)
     return (
         _mostly(time, r"^\d{4}-\d\d-\d\d[T ]\d\d:")

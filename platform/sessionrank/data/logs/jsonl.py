@@ -85,7 +85,8 @@ def sniff_jsonl(path: str) -> JsonLines:
 def _plain_keys(record: object) -> dict[str, None]:
     if not isinstance(record, dict):
         return {}
-    return {key: None for key, value in record.items() if key and not isinstance(value, dict | list)}
+    plain = (key for key, value in record.items() if not isinstance(value, dict | list))
+    return dict.fromkeys(key for key in plain if key and key.isprintable())
 
 
 def _chunks(path: str, size: int) -> Iterator[tuple[pa.Array, pa.Array]]:

@@ -1,5 +1,6 @@
 """Times, however they are written, as exact nanoseconds since the epoch."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -15,32 +16,11 @@ _EPOCH_FLOOR = 10**8  # seconds, in 1973: a smaller number is not taken for a da
 _NUMBER = r"^[-+]?\d+([.,]\d*)?([eE][-+]?\d\d?)?$"
 _COMPACT = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0-5]\d){1,2})?$"
 _DATES = (
-    *(
-        "%Y-%m-%d",
-        "%Y/%m/%d",
-        "%Y.%m.%d",
-        "%Y%m%d",
-        "%d/%m/%Y",
-        "%m/%d/%Y",
-        "%d-%m-%Y",
-        "%m-%d-%Y",
-        "%d.%m.%Y",
-    ),
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y"),
     *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d/%b/%Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%a, %d %b %Y"),
 )
-_CLOCKS = (
-    *(" %H:%M:%S", "", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p", ", %H:%M:%S", ", %I:%M:%S %p"),
-    *(
-        " %H:%M:%S%z",
-        " %H:%M:%S %z",
-        ":%H:%M:%S %z",
-        " %H:%M:%S GMT",
-        " %H:%M:%S UTC",
-        " %H",
-        "%H%M%S",
-        "%H%M",
-    ),
-)
+_CLOCKS = ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p", "%H%M%S", "%H")
+_ZONE = r"(?P<last>:\d\d(?:\.\d+)?(?: [AP]M)?) ?(?:Z|UTC|GMT|(?P<offset>[-+]\d\d(?::?\d\d)?))$"
 
 
 @dataclass(frozen=True)
@@ -76,9 +56,8 @@ class Clock:
 
 def scaled(text: pa.Array, decimals: int) -> pa.Array:
     """Numbers times 10**decimals, as integers. No float is involved, so no digit is lost."""
-    with suppress(pa.ArrowInvalid):
-        if not pc.match_substring(text[:1], ".").true_count:  # a failing cast is slow
-            return pc.multiply_checked(text.cast(pa.int64()), 10**decimals)
+    if pc.all(pc.ascii_is_decimal(text)).as_py():
+        return pc.multiply_checked(text.cast(pa.int64()), 10**decimals)
     if not pc.all(
         pc.match_substring_regex(text, r"^[-+]?\d{1,19}(\.\d{0,19}|,\d+)?([eE][-+]?[01]?\d)?$")
     ).as_py():
@@ -100,19 +79,19 @@ def join_parts(parts: list[pa.Array]) -> pa.Array:
 
 def choose_clock(text: pa.Array, time_format: str | None, where: str) -> Clock:
     """Decide on one format from a sample of a log's times. Values that do not fit it fail when read."""
-    text = text.unique()
     if time_format is not None:
         if time_format not in (*_DECIMALS, "excel"):
             _check_pattern(time_format)
         return Clock(time_format)
     numbers = text.filter(pc.match_substring_regex(text, _NUMBER))
-    if 2 * len(numbers) > len(text):
+    if 2 * len(numbers) >= len(text):
         if pc.all(pc.match_substring_regex(numbers, _COMPACT)).as_py():
             return Clock("%Y%m%d")
         return _numeric_clock(pc.replace_substring(numbers, ",", ".").cast(pa.float64()), where)
-    if 2 * pc.match_substring_regex(text, r"^\d{4}-\d\d-\d\d($|[T ]\d\d[^Mm]*$)").true_count > len(text):
+    if 2 * pc.match_substring_regex(text, r"^\d{4}-\d\d-\d\d($|[T ]\d\d[^Mm]*$)").true_count >= len(text):
         return Clock(ISO)
-    spread = text[:: max(1, len(text) // 500)]
+    distinct = text.unique()
+    spread = distinct[:: max(1, len(distinct) // 500)]
     misses = {pattern: _strptime(spread, pattern).null_count for pattern in _DATES}
     best = [pattern for pattern in _DATES if misses[pattern] == min(misses.values()) < len(spread)]
     if not best:
@@ -141,7 +120,7 @@ def _numeric_clock(numbers: pa.Array, where: str) -> Clock:
         if _EPOCH_FLOOR <= middle * 10.0 ** (decimals - 9) < 2**63 / 1e9:
             return Clock(unit, guessed=middle * 10.0 ** (decimals - 9) > 5 * _EPOCH_FLOOR)
     raise SessionRankError(
-        f"{where}: cannot tell the unit of {middle:.0f}; set data.time_format to 's', 'ms', 'us' or 'ns'"
+        f"{where}: cannot tell the unit of {middle:g}; set data.time_format to 's', 'ms', 'us' or 'ns'"
     )
 
 
@@ -165,12 +144,24 @@ def _iso(text: pa.Array) -> pa.Array:
 
 def _strptime(text: pa.Array, pattern: str) -> pa.Array:
     """Nanoseconds, with null where a value does not fit or lies outside the years 1678 to 2261."""
-    has_clock = any(code in pattern for code in ("%H", "%I", "%-H", "%-I"))
-    patterns = [pattern] if has_clock else [pattern + clock for clock in _CLOCKS]
+    # A final zone is taken off here. Given %z, DuckDB reads 30 February as a day in March, and a time
+    # without a zone as the machine's local time.
+    patterns = [re.sub(" ?%[zZ]$", "", pattern)]
+    if not re.search("%-?[HI]", pattern):
+        patterns += [pattern + joint + clock for joint in (" ", ", ", ":", "T") for clock in _CLOCKS]
+        patterns += [pattern + "%H%M%S", pattern + "%H%M"] if pattern == "%Y%m%d" else []
+    values = text.dictionary_encode()
+    offset = pc.struct_field(pc.extract_regex(values.dictionary, _ZONE), "offset").fill_null("")
+    zone = pc.utf8_rpad(pc.replace_substring(offset, ":", ""), 5, "0")
+    times = pa.table({"text": pc.replace_substring_regex(values.dictionary, _ZONE, r"\1"), "zone": zone})
+    query = """
+        SELECT try(1000 * (epoch_us(try_strptime(text, $1)) - (hhmm // 100 * 60 + hhmm % 100) * 60000000))
+        FROM (SELECT nullif(text, 'epoch') AS text, zone::BIGINT AS hhmm FROM times)
+    """
     with connect() as db:
-        db.register("times", pa.table({"text": text}))
-        query = "SELECT try(epoch_us(try_strptime(text, $1)) * 1000) FROM times"
-        return db.sql(query, params=[patterns]).to_arrow_table().column(0).combine_chunks()
+        db.register("times", times)
+        parsed = db.sql(query, params=[patterns]).to_arrow_table().column(0).combine_chunks()
+    return parsed.take(values.indices)
 
 
 def _check_pattern(pattern: str) -> None:
