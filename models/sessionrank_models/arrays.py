@@ -79,3 +79,23 @@ class Ragged:
     def keep(self, mask: Array) -> "Ragged":
         """The same rows with only the values where `mask` holds."""
         return Ragged(offsets_of(mask)[self.offsets], self.values[mask])
+
+    def find(self, wanted: "Ragged", bound: int) -> Array:
+        """Where in `values` each wanted value last stands within the same row, or -1. Values are below `bound`."""
+        return _find(self.offsets, self.values, wanted.offsets, wanted.values, bound)
+
+    def distinct(self, bound: int) -> "Ragged":
+        """Each row with only the last of its equal values."""
+        return self.keep(self.find(self, bound) == np.arange(len(self.values)))
+
+
+@kernel()
+def _find(offsets: Array, values: Array, wanted_offsets: Array, wanted: Array, bound: int) -> Array:
+    found = np.empty(len(wanted), np.int64)
+    after = np.zeros(bound, np.int64)  # one past the latest place of each value
+    for row in range(len(offsets) - 1):
+        for at in range(offsets[row], offsets[row + 1]):
+            after[values[at]] = at + 1
+        for at in range(wanted_offsets[row], wanted_offsets[row + 1]):
+            found[at] = after[wanted[at]] - 1 if after[wanted[at]] > offsets[row] else -1
+    return found

@@ -3,3 +3,11 @@
 
 class SessionRankError(Exception):
     """Bad input or a refused request. The message is one line that names the cause and, if it can, the fix."""
+
+
+def user_error(error: BaseException | None) -> SessionRankError | None:
+    """The `SessionRankError` behind an error, through the layers that Ray wraps around one from a worker."""
+    while error is not None and type(error) is not SessionRankError:
+        failures = getattr(error, "worker_failures", None) or {}
+        error = getattr(error, "cause", None) or next(iter(failures.values()), None) or error.__cause__
+    return error

@@ -42,7 +42,9 @@ class Batch:
     targets: Tensor  # [B] items; empty outside training
 
     @classmethod
-    def of(cls, graphs: Graphs, index: SessionIndex, device: torch.device, targets: Array | None = None) -> Self:
+    def of(
+        cls, graphs: Graphs, index: SessionIndex, device: torch.device, targets: Array | None = None
+    ) -> Self:
         """No prefix may be empty."""
 
         def tensor(array: Array) -> Tensor:
@@ -62,7 +64,7 @@ class Batch:
         run_rank = np.argsort(np.argsort(-run_lengths, kind="stable"))
         batch_sizes = np.cumsum(np.bincount(run_lengths)[::-1])[-2::-1].copy()
         click_input = offsets_of(batch_sizes)[steps] + np.repeat(run_rank[np.cumsum(opens_run) - 1], lengths)
-        items = prefixes.clicks[ranges(prefixes.start, lengths)]
+        items = prefixes.rows().values
         inputs = np.empty(batch_sizes.sum(), np.int64)
         inputs[click_input] = items
 
@@ -127,4 +129,11 @@ def _incidence(
                 link_node[links], link_edge[links] = base + node, at + row
                 links += edge >> node & 1
         node_offsets[row + 1], link_offsets[row + 1] = base + count, links
-    return click_node, node_offsets, link_node[:links], link_edge[:links], link_offsets, interest_link[: node_offsets[-1]]
+    return (
+        click_node,
+        node_offsets,
+        link_node[:links],
+        link_edge[:links],
+        link_offsets,
+        interest_link[: node_offsets[-1]],
+    )

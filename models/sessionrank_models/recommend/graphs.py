@@ -36,11 +36,13 @@ class Graphs:
     overlaps: Array
 
     @classmethod
-    def build(cls, prefixes: Prefixes, spec: GraphSpec, index: SessionIndex, own: Array | None = None, causal: bool = False) -> Self:
+    def build(
+        cls, prefixes: Prefixes, spec: GraphSpec, index: SessionIndex, own: Array | None = None
+    ) -> Self:
         prefixes = prefixes.last(spec.max_length)
         windows = np.array(spec.windows, np.int64)
         edges = Ragged(*_hyperedges(prefixes.clicks, prefixes.start, prefixes.end, spec.transitions, windows))
-        return cls(prefixes, edges, *index.neighbours(prefixes, spec.neighbours, spec.postings, own, causal))
+        return cls(prefixes, edges, *index.neighbours(prefixes, spec.neighbours, spec.postings, own))
 
     @classmethod
     def concat(cls, parts: Sequence["Graphs"]) -> Self:
@@ -74,7 +76,9 @@ def number_nodes(clicks: Array, nodes: Array) -> int:
 
 
 @kernel()
-def _hyperedges(clicks: Array, start: Array, end: Array, transitions: bool, windows: Array) -> tuple[Array, Array]:
+def _hyperedges(
+    clicks: Array, start: Array, end: Array, transitions: bool, windows: Array
+) -> tuple[Array, Array]:
     most = 0
     for row in range(len(start)):
         most += (end[row] - start[row]) * (len(windows) + 2)

@@ -6,6 +6,7 @@ import numpy as np
 
 from sessionrank_models.arrays import Array, Ragged, kernel, offsets_of
 from sessionrank_models.recommend.prefixes import Prefixes
+from sessionrank_models.recommend.scores import insert_sorted
 
 
 class SessionIndex:
@@ -18,7 +19,7 @@ class SessionIndex:
     @cached_property
     def sets(self) -> Ragged:
         """Each session's distinct items, in the order of their last click."""
-        return self.sessions.keep(_is_last_click(self.sessions.offsets, self.sessions.values, self.items))
+        return self.sessions.distinct(self.items)
 
     @cached_property
     def postings(self) -> Ragged:
@@ -27,7 +28,7 @@ class SessionIndex:
         return Ragged(offsets, self.sets.rows[np.argsort(self.sets.values, kind="stable")].astype(np.int32))
 
     def neighbours(
-        self, prefixes: Prefixes, count: int, postings: int, own: Array | None = None, causal: bool = False
+        self, prefixes: Prefixes, count: int, postings: int, own: Array | None = None
     ) -> tuple[Array, Array]:
         """The `count` sessions of highest Jaccard overlap with each prefix, and the overlaps: [prefixes, count].
 
@@ -38,25 +39,14 @@ class SessionIndex:
         own = np.full(len(prefixes), -1, np.int64) if own is None else own
         return _neighbours(
             prefixes.clicks, prefixes.start, prefixes.end, own,
-            self.sets.offsets, self.postings.offsets, self.postings.values, count, postings, causal
+            self.sets.offsets, self.postings.offsets, self.postings.values, count, postings
         )  # fmt: skip
-
-
-@kernel()
-def _is_last_click(offsets: Array, clicks: Array, items: int) -> Array:
-    last = np.zeros(len(clicks), np.bool_)
-    seen_in = np.full(items, -1, np.int64)
-    for session in range(len(offsets) - 1):
-        for at in range(offsets[session + 1] - 1, offsets[session] - 1, -1):
-            last[at] = seen_in[clicks[at]] != session
-            seen_in[clicks[at]] = session
-    return last
 
 
 @kernel()
 def _neighbours(
     clicks: Array, start: Array, end: Array, own: Array,
-    set_offsets: Array, posting_offsets: Array, postings: Array, count: int, cap: int, causal: bool
+    set_offsets: Array, posting_offsets: Array, postings: Array, count: int, cap: int
 ) -> tuple[Array, Array]:  # fmt: skip
     best = np.zeros((len(start), count), np.int32)
     overlap = np.zeros((len(start), count), np.float32)
@@ -72,8 +62,6 @@ def _neighbours(
                 continue
             distinct += 1
             first, stop = posting_offsets[clicks[at]], posting_offsets[clicks[at] + 1]
-            if causal and own[row] >= 0:
-                stop = first + np.searchsorted(postings[first:stop], own[row])
             for session in postings[max(first, stop - cap) : stop]:
                 if shared[session] == 0:
                     met[found] = session
@@ -86,15 +74,3 @@ def _neighbours(
             if session != own[row]:
                 insert_sorted(best[row], overlap[row], session, jaccard)
     return best, overlap
-
-
-@kernel()
-def insert_sorted(keys: Array, scores: Array, key: int, score: np.float32) -> None:
-    """Put a key into a short list that is kept best first. Among equal scores the larger key wins."""
-    at = len(keys)
-    while at > 0 and (score > scores[at - 1] or (score == scores[at - 1] and key > keys[at - 1])):
-        at -= 1
-        if at + 1 < len(keys):
-            keys[at + 1], scores[at + 1] = keys[at], scores[at]
-    if at < len(keys):
-        keys[at], scores[at] = key, score

@@ -65,7 +65,9 @@ class MhgnnLiConfig(NetworkConfig):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.dimension % self.interests:
-            raise ValueError(f"dimension ({self.dimension}) must be a multiple of interests ({self.interests})")
+            raise ValueError(
+                f"dimension ({self.dimension}) must be a multiple of interests ({self.interests})"
+            )
         if not (self.hypergraph or self.line_graph):
             raise ValueError("hypergraph and line_graph cannot both be off")
         return self
@@ -154,7 +156,9 @@ class Readout(nn.Module):
         self.w3, self.w4, self.w5 = (ChunkLinear(chunks, size, size, bias=True) for _ in range(3))
         self.q3, self.q4, self.q5 = (ChunkLinear(chunks, size, 1) for _ in range(3))
         # W1's half for positions is folded into their table.
-        self.positions = nn.Parameter(torch.randn(config.max_length, config.dimension) * 0.1) if config.positions else None
+        self.positions = (
+            nn.Parameter(torch.randn(config.max_length, config.dimension) * 0.1) if config.positions else None
+        )
 
     def forward(self, batch: Batch, clicks: Tensor) -> Tensor:
         """[T, d] -> [B, d]."""
@@ -163,11 +167,14 @@ class Readout(nn.Module):
         if self.positions is not None:
             z = z + self.positions.index_select(0, pad_rows(batch.clicks_after)).to(z.dtype)
         session = self.w2_mean(_mean(batch.clicks, clicks)) + self.w2_last(clicks[batch.last_click])  # eq. 17
-        weights = (  # eq. 18: [T, K]
+        weights = (
             self.q3(self.w3(padded * session.float().index_select(0, prefix)).sigmoid()).float()
             + self.q4(self.w4(session).sigmoid()).float().index_select(0, prefix)
             + self.q5(self.w5(_tanh(z)).sigmoid())
-        )[: len(clicks)]
+        )[
+              # eq. 18: [T, K]
+            : len(clicks)
+        ]
         return sparse.spread(batch.clicks, weights, clicks.view(*weights.shape, -1)).flatten(1)  # eq. 19
 
 
@@ -236,10 +243,16 @@ class MhgnnLi(Network):
 
     def _convolve(self, batch: Batch, nodes: Tensor) -> Tensor:
         nodes = nodes.view(len(nodes), self.config.interests, -1)
-        present = torch.ones(len(batch.incidence.source), nodes.shape[1], dtype=torch.bool, device=nodes.device)
-        present[batch.interest_link] = self._interest_members(batch, nodes) if self.config.interest_edges else False
+        present = torch.ones(
+            len(batch.incidence.source), nodes.shape[1], dtype=torch.bool, device=nodes.device
+        )
+        present[batch.interest_link] = (
+            self._interest_members(batch, nodes) if self.config.interest_edges else False
+        )
         for layer in self.layers:
-            nodes = nodes + layer(batch, nodes, present) if self.config.residual else layer(batch, nodes, present)
+            nodes = (
+                nodes + layer(batch, nodes, present) if self.config.residual else layer(batch, nodes, present)
+            )
         return nodes.flatten(1)
 
     @torch.no_grad()

@@ -1,6 +1,7 @@
 """What neural next-item models share: the item table, the scores and the softmax loss."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -54,6 +55,11 @@ class Network(nn.Module, ABC):
     def encode(self, batch: Batch, inputs: Tensor, step: Step | None) -> tuple[Tensor, Tensor | float]:
         """Embedded inputs [R, d] -> prefix vectors [B, d] and, in a training step, the summed extra loss."""
 
+    def load_grown(self, saved: Mapping[str, Tensor]) -> None:
+        """Take saved weights, whose items are the first of this network's. Other shapes raise RuntimeError."""
+        table = torch.cat([saved["items.weight"], self.items.weight[len(saved["items.weight"]) :].detach()])
+        self.load_state_dict({**saved, "items.weight": table})
+
     def set_popularity(self, counts: Array) -> None:
         """Negatives are drawn in proportion to the square root of these counts."""
         weights = np.maximum(counts, 1.0) ** self.config.power
@@ -78,9 +84,12 @@ class Network(nn.Module, ABC):
         inputs, targets, others = embedded.split([len(part) for part in wanted])
         vectors, extra = self.encode(batch, F.dropout(inputs, self.config.dropout), step)
         queries = self._query(F.dropout(vectors, self.config.out_dropout))
-        if self.config.smooth: targets, others = F.dropout(targets, self.config.smooth), F.dropout(others, self.config.smooth)
+        if self.config.smooth:
+            targets, others = F.dropout(targets, self.config.smooth), F.dropout(others, self.config.smooth)
         column = torch.searchsorted(negatives, batch.targets).clamp_(max=len(negatives) - 1)
-        rest = _LogSumExp.apply(queries, pad_rows(others), pad_rows(-log_chance, -1e4), column, negatives[column] == batch.targets)
+        rest = _LogSumExp.apply(
+            queries, pad_rows(others), pad_rows(-log_chance, -1e4), column, negatives[column] == batch.targets
+        )
         return cast(Tensor, F.softplus(rest - (queries * targets).sum(-1)).sum() + extra)
 
     def _query(self, vectors: Tensor) -> Tensor:
@@ -105,7 +114,9 @@ class _LogSumExp(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, items: Tensor, bias: Tensor, column: Tensor, skip: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, queries: Tensor, items: Tensor, bias: Tensor, column: Tensor, skip: Tensor
+    ) -> Tensor:
         logits = torch.addmm(bias, queries, items.T)
         logits.scatter_add_(1, column[:, None], (skip * -1e4).to(logits.dtype)[:, None])
         most = logits.amax(1, keepdim=True)

@@ -43,6 +43,9 @@ class Prefixes:
     def take(self, rows: Array | slice) -> "Prefixes":
         return Prefixes(self.clicks, self.start[rows], self.end[rows])
 
+    def rows(self) -> Ragged:
+        return Ragged.from_lengths(self.lengths, self.clicks[ranges(self.start, self.lengths)])
+
     def last(self, clicks: int) -> "Prefixes":
         return Prefixes(self.clicks, np.maximum(self.start, self.end - clicks), self.end)
 
@@ -74,3 +77,7 @@ class Examples:
 
     def take(self, rows: Array | slice) -> "Examples":
         return Examples(self.prefixes.take(rows), self.targets[rows], self.session[rows], self.position[rows])
+
+    def learnable(self) -> "Examples":
+        """Those with a known target and a known item before it."""
+        return self.take(np.flatnonzero((self.targets >= 0) & (self.prefixes.lengths > 0)))

@@ -59,12 +59,17 @@ def softmax(links: Links, scores: Tensor, present: Tensor) -> Tensor:
         return cast(Tensor, _Softmax.apply(links, scores.contiguous(), present))
     from torch_geometric.utils import softmax
 
-    return cast(Tensor, softmax(scores.masked_fill(~present, -1e30), links.target, None, links.targets) * present)
+    return cast(
+        Tensor, softmax(scores.masked_fill(~present, -1e30), links.target, None, links.targets) * present
+    )
 
 
 def _call(function: Any, shape: tuple[int, ...], *tensors: Tensor) -> Tensor:
     out = torch.zeros(shape)
-    numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    if torch.get_num_threads() != threads:  # Numba's first call sizes the OpenMP pool, which torch shares
+        torch.set_num_threads(threads)
     function(out.numpy(), *(tensor.detach().numpy() for tensor in tensors))
     return out
 
@@ -101,7 +106,9 @@ class _Softmax(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, links: Links, scores: Tensor, present: Tensor) -> Tensor:
         ctx.links = links
-        out = torch.from_numpy(_softmax(links.target.numpy(), links.targets, scores.detach().numpy(), present.numpy()))
+        out = torch.from_numpy(
+            _softmax(links.target.numpy(), links.targets, scores.detach().numpy(), present.numpy())
+        )
         ctx.save_for_backward(out)
         return out
 
@@ -109,7 +116,13 @@ class _Softmax(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor, None]:
         (out,), links = ctx.saved_tensors, ctx.links
         weighted = (gradient * out).numpy()
-        return None, torch.from_numpy(_softmax_back(links.target.numpy(), links.targets, out.detach().numpy(), weighted)), None
+        return (
+            None,
+            torch.from_numpy(
+                _softmax_back(links.target.numpy(), links.targets, out.detach().numpy(), weighted)
+            ),
+            None,
+        )
 
 
 @kernel(parallel=True, fastmath=True)
@@ -124,7 +137,9 @@ def _dots(out: Array, source_of: Array, target_of: Array, source: Array, target:
 
 
 @kernel(parallel=True, fastmath=True)
-def _spread(out: Array, source_of: Array, target_of: Array, parts: Array, weights: Array, source: Array) -> None:
+def _spread(
+    out: Array, source_of: Array, target_of: Array, parts: Array, weights: Array, source: Array
+) -> None:
     for part in numba.prange(len(parts) - 1):
         for link in range(parts[part], parts[part + 1]):
             i, j = np.uint64(source_of[link]), np.uint64(target_of[link])

@@ -1,0 +1,86 @@
+"""All the systems of one model, ranking prefixes. Validation, evaluation and serving all come through here."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from sessionrank_models.arrays import Array
+from sessionrank_models.config import Config
+from sessionrank_models.recommend import baselines
+from sessionrank_models.recommend.baselines import SessionKnnConfig
+from sessionrank_models.recommend.batch import Batch
+from sessionrank_models.recommend.graphs import Graphs
+from sessionrank_models.recommend.index import SessionIndex
+from sessionrank_models.recommend.network import Network
+from sessionrank_models.recommend.prefixes import MAX_CLICKS, Prefixes
+from sessionrank_models.recommend.scores import DenseScores, Popularity, Scores
+
+BASELINES = ("popularity", "repeat", "session_knn")
+_CHUNK_SCORES = 12_000_000
+"""Prefixes are scored in chunks whose score matrix has about this many entries."""
+
+
+class Recommender:
+    def __init__(self, config: Config, counts: Array, index: SessionIndex, network: Network | None) -> None:
+        """`config` names the first stage: `network`, or a baseline."""
+        self.config, self.counts, self.index, self.network = config, counts, index, network
+        self.popularity = Popularity(counts)
+        self.knn = config if isinstance(config, SessionKnnConfig) else SessionKnnConfig()
+
+    @cached_property
+    def item_vectors(self) -> torch.Tensor:
+        assert self.network is not None
+        return self.network.embed(self.network.items.weight.detach())
+
+    def chunks(self, prefixes: Prefixes) -> Iterator[tuple[Array, "Ranking"]]:
+        """The rows of some prefixes at a time, and their scores."""
+        size = min(max(_CHUNK_SCORES // len(self.counts), 16), 512)
+        for rows in (np.flatnonzero(prefixes.lengths > 0), np.flatnonzero(prefixes.lengths == 0)):
+            for first in range(0, len(rows), size):
+                chunk = rows[first : first + size]
+                yield chunk, Ranking(self, prefixes.take(chunk).last(MAX_CLICKS))
+
+    def top(self, prefixes: Prefixes, systems: Sequence[str], k: int) -> dict[str, tuple[Array, Array]]:
+        """Each system's best items and their scores, [prefixes, k] or as many as there are."""
+        shape = (len(prefixes), min(k, len(self.counts)))
+        lists = {system: (np.empty(shape, np.int32), np.empty(shape)) for system in systems}
+        for rows, ranking in self.chunks(prefixes):
+            for system, (items, scores) in lists.items():
+                items[rows], scores[rows] = ranking[system].top(shape[1])
+        return lists
+
+
+class Ranking:
+    """The scores of some prefixes by any system, each computed once. Empty prefixes get the popular items."""
+
+    def __init__(self, recommender: Recommender, prefixes: Prefixes) -> None:
+        self.recommender, self.prefixes = recommender, prefixes
+
+    def __getitem__(self, system: str) -> Scores:
+        scores: Scores = getattr(self, system if self.prefixes.lengths.any() else "popularity")
+        return scores
+
+    @cached_property
+    def popularity(self) -> Scores:
+        return baselines.popularity_scores(self.prefixes, self.recommender.popularity)
+
+    @cached_property
+    def repeat(self) -> Scores:
+        return baselines.repeat_scores(self.prefixes, self.recommender.popularity)
+
+    @cached_property
+    def session_knn(self) -> Scores:
+        model = self.recommender
+        return baselines.session_knn_scores(self.prefixes, model.index, model.knn, model.popularity)
+
+    @cached_property
+    def first_stage(self) -> Scores:
+        model = self.recommender
+        if model.network is None:
+            return self[model.config.model_dump()["name"]]
+        graphs = Graphs.build(self.prefixes, model.network.config.graphs, model.index)
+        with torch.inference_mode():
+            queries = model.network.queries(Batch.of(graphs, model.index, model.item_vectors.device))
+            return DenseScores((queries @ model.item_vectors.T).cpu().numpy())

@@ -1,0 +1,16 @@
+"""The models that a `recommend` job can name. A line here also enrols a model in the contract tests."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sessionrank_models.config import Config
+from sessionrank_models.recommend.baselines import PopularityConfig, RepeatConfig, SessionKnnConfig
+from sessionrank_models.recommend.mhgnn_li import MhgnnLi, MhgnnLiConfig
+from sessionrank_models.recommend.network import Network
+
+NETWORKS: dict[type[Config], Callable[[Any, int], Network]] = {
+    MhgnnLiConfig: MhgnnLi,
+}
+BASELINES: tuple[type[Config], ...] = (PopularityConfig, RepeatConfig, SessionKnnConfig)
+CONFIGS = (*NETWORKS, *BASELINES)
+"""The first is the default."""

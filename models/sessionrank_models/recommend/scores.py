@@ -1,0 +1,111 @@
+"""Scores of the whole catalogue for some prefixes. Every system answers in this form."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+
+from sessionrank_models.arrays import Array, Ragged, kernel
+
+
+class Scores(ABC):
+    @abstractmethod
+    def top(self, k: int) -> tuple[Array, Array]:
+        """The best k items of each prefix and their scores, both [prefixes, k]. k is at most the catalogue."""
+
+    @abstractmethod
+    def at(self, items: Ragged) -> Array:
+        """The scores of each prefix's given items, flat like `items.values`."""
+
+
+@dataclass(frozen=True)
+class DenseScores(Scores):
+    matrix: Array
+
+    def top(self, k: int) -> tuple[Array, Array]:
+        return _dense_top(self.matrix, k)
+
+    def at(self, items: Ragged) -> Array:
+        return cast(Array, self.matrix[items.rows, items.values])
+
+
+class Popularity:
+    """The catalogue in a strict order: by clicks, and among equals the newer item first."""
+
+    def __init__(self, counts: Array) -> None:
+        self.order = np.argsort(counts, kind="stable")[::-1].astype(np.int32)
+        self.scores = np.empty(len(counts))
+        """Between -1 and 0."""
+        self.scores[self.order] = -np.arange(1, len(counts) + 1) / (len(counts) + 1)
+
+
+@dataclass(frozen=True)
+class SparseScores(Scores):
+    """A positive value for some items of each prefix. Popularity breaks ties and orders all the rest."""
+
+    items: Ragged
+    values: Array
+    popularity: Popularity
+
+    def top(self, k: int) -> tuple[Array, Array]:
+        rest = self.popularity
+        return _sparse_top(self.items.offsets, self.items.values, self._untied(), rest.order, rest.scores, k)
+
+    def at(self, items: Ragged) -> Array:
+        found = self.items.find(items, len(self.popularity.order))
+        return np.where(found < 0, self.popularity.scores[items.values], np.append(self._untied(), 0)[found])
+
+    def _untied(self) -> Array:
+        return cast(Array, self.values * (1 + 1e-8 * self.popularity.scores[self.items.values]))
+
+
+@kernel()
+def insert_sorted(keys: Array, scores: Array, key: int, score: float) -> None:
+    """Put a key into a short list that is kept best first. Among equal scores the larger key wins."""
+    at = len(keys)
+    while at > 0 and (score > scores[at - 1] or (score == scores[at - 1] and key > keys[at - 1])):
+        at -= 1
+        if at + 1 < len(keys):
+            keys[at + 1], scores[at + 1] = keys[at], scores[at]
+    if at < len(keys):
+        keys[at], scores[at] = key, score
+
+
+@kernel()
+def _dense_top(matrix: Array, k: int) -> tuple[Array, Array]:
+    best = np.zeros((len(matrix), k), np.int32)
+    scores = np.full((len(matrix), k), -np.inf, np.float32)
+    for row in range(len(matrix)):
+        for first in range(0, matrix.shape[1], 64):
+            block, floor, any_better = matrix[row, first : first + 64], scores[row, -1], np.int32(0)
+            for at in range(len(block)):  # vectorised, and most blocks end here
+                any_better |= np.int32(block[at] >= floor)
+            if any_better:
+                for at in range(len(block)):
+                    if block[at] >= floor:
+                        insert_sorted(best[row], scores[row], first + at, block[at])
+    return best, scores
+
+
+@kernel()
+def _sparse_top(
+    offsets: Array, items: Array, values: Array, order: Array, rest: Array, k: int
+) -> tuple[Array, Array]:
+    best = np.zeros((len(offsets) - 1, k), np.int32)
+    scores = np.full(best.shape, -np.inf)
+    for row in range(len(best)):
+        for at in range(offsets[row], offsets[row + 1]):
+            if values[at] >= scores[row, -1]:
+                insert_sorted(best[row], scores[row], items[at], values[at])
+        scored = filled = offsets[row + 1] - offsets[row]
+        for item in order:
+            if filled >= k:
+                break
+            listed = False
+            for at in range(scored):
+                listed |= best[row, at] == item
+            if not listed:
+                best[row, filled], scores[row, filled] = item, rest[item]
+                filled += 1
+    return best, scores

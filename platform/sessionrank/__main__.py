@@ -1,0 +1,3 @@
+from sessionrank.cli import main
+
+main()

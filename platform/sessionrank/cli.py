@@ -1,0 +1,123 @@
+"""The command line. Each command imports what it needs, so `--help` is quick."""
+
+import json
+import sys
+from typing import Annotated, Any
+
+import typer
+
+import sessionrank
+from sessionrank.errors import SessionRankError
+
+app = typer.Typer(
+    help="Turn session logs into a ranking service.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Words = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Job keys to set.")]
+ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, or the run that holds one.")]
+
+
+@app.command()
+def run(
+    out: Annotated[str, typer.Option(metavar="RUN", help="The run folder.")],
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[JOB.yaml] [KEY=VALUE]...", help="A job file, and keys to set."),
+    ] = None,
+) -> None:
+    """Prepare, train, evaluate and save a model. The same command again resumes."""
+    words = words or []
+    job = words.pop(0) if words and ("=" not in words[0] or "/" in words[0].partition("=")[0]) else None
+    finished = sessionrank.run(job, out, words)
+    _show_metrics(finished.metrics)
+    typer.echo(f"Model: {finished.path / 'model'}")
+
+
+@app.command()
+def inspect(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A log: file, folder or glob.")],
+    words: Words = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show how a click log is read, without starting Ray."""
+    found = sessionrank.inspect(file, words or [])
+    if as_json:
+        typer.echo(json.dumps(found, indent=2))
+        return
+    for key, value in found.items():
+        if key != "preview":
+            typer.echo(f"{key:<9} {json.dumps(value, ensure_ascii=False)}")
+    for session in found["preview"]:
+        more = f" and {len(session['items']) - 10:,} more" if len(session["items"]) > 10 else ""
+        typer.echo(f"session {session['session']!r}: {session['items'][:10]}{more}")
+
+
+@app.command()
+def predict(
+    model: ModelPath,
+    requests: Annotated[str, typer.Argument(metavar="REQUESTS", help="JSON Lines or Parquet.")],
+    out: Annotated[
+        str, typer.Option(metavar="FILE", help="Parquet if it ends in .parquet, else JSON Lines.")
+    ],
+    k: Annotated[int | None, typer.Option(help="Length of the list where a request gives none.")] = None,
+) -> None:
+    """Rank a file of requests."""
+    typer.echo(f"{sessionrank.predict(model, requests, out, k):,} replies in {out}")
+
+
+@app.command()
+def evaluate(
+    model: ModelPath,
+    data: Annotated[str, typer.Argument(metavar="DATA", help="Data that the model was not trained on.")],
+    words: Words = None,
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="Where to write metrics.json.")] = None,
+) -> None:
+    """Evaluate a saved model on new data."""
+    _show_metrics(sessionrank.evaluate(model, data, out, words or []))
+
+
+@app.command()
+def serve(
+    models: Annotated[list[str], typer.Argument(metavar="[NAME=]MODEL...", help="Model or run folders.")],
+    host: Annotated[str, typer.Option(help="Any but loopback needs SESSIONRANK_API_KEY.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
+) -> None:
+    """Serve models over HTTP, until Ctrl-C."""
+    from sessionrank.serving.server import serve
+
+    serve(models, host, port)
+
+
+@app.command()
+def simulate(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="The CSV file to write.")],
+    sessions: Annotated[int, typer.Option(min=1, max=50_000_000)] = 6000,
+    items: Annotated[int, typer.Option(min=20, max=10_000_000)] = 600,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+) -> None:
+    """Write a simulated shop's click log, to try things on."""
+    from sessionrank.data.simulation import write_shop_log
+
+    typer.echo(f"{write_shop_log(file, sessions, items, seed):,} simulated clicks in {file}")
+
+
+def _show_metrics(metrics: dict[str, Any]) -> None:
+    from rich.console import Console
+
+    from sessionrank.evaluation.table import metrics_table
+
+    if part := next((part for part in ("test", "validation") if metrics.get(part)), None):
+        Console(markup=False).print(metrics_table(part, metrics[part]))
+    typer.echo(f"`final` is {metrics['served']}.")
+
+
+def main() -> None:
+    try:
+        app()
+    except (SessionRankError, OSError) as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""Starting Ray and fitting work onto it."""

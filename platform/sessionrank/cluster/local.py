@@ -1,0 +1,162 @@
+"""A private Ray on this machine: on loopback, behind a token, silent, and gone when the work ends."""
+
+import logging
+import os
+import secrets
+import site
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from sessionrank.errors import user_error
+from sessionrank.progress import Progress
+
+_SETTINGS = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this is what binds Ray to loopback
+    "RAY_AUTH_MODE": "token",  # Serve replicas open a port on every interface regardless
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Ray reads it once in a process
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+    "RAY_worker_niceness": "0",  # at the default of 15, any other busy program starves the job
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+}
+SPEED_SETTINGS = {
+    # glibc hands each large tensor back to the kernel and faults it in again: a sixth of a training step.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+    # With OpenMP's long default wait, one other busy program slows training tenfold.
+    "GOMP_SPINCOUNT": "10000",
+}
+
+
+@contextmanager
+def ray_session(progress: Progress | None = None) -> Iterator[None]:
+    """Use the Ray that this process is connected to, or else a private one. Workers' errors come out plain."""
+    with ExitStack() as stack:
+        if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():
+            with (progress or Progress(quiet=True)).stage("Starting Ray"):
+                stack.enter_context(_private_ray())
+        try:
+            yield
+        except Exception as error:
+            if plain := user_error(error):
+                raise plain from None
+            raise
+
+
+@contextmanager
+def _private_ray() -> Iterator[None]:
+    me = psutil.Process()
+    others = set(me.children())
+    with (
+        # Socket paths are limited to about 100 characters, which rules out a deep TMPDIR.
+        tempfile.TemporaryDirectory(prefix="sessionrank-", dir="/tmp", ignore_cleanup_errors=True) as folder,
+        _environment(SPEED_SETTINGS | dict(os.environ) | _SETTINGS),
+        _silenced(),
+    ):
+        import ray
+        from ray._private import ray_constants
+        from ray._private.authentication_test_utils import reset_auth_token_state
+
+        # If the caller imported Ray first, it has read the two network settings already.
+        ray_constants.ENABLE_RAY_CLUSTER = False
+        reset_auth_token_state()
+        ours: set[psutil.Process] | None = None
+        try:
+            with _environment(_private_home(Path(folder))):
+                ray.init(
+                    address="local",
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    configure_logging=False,
+                    object_store_memory=_object_store_bytes(),
+                    _temp_dir=folder,
+                )
+            ours = set(me.children()) - others
+            yield
+        finally:
+            started = _with_descendants(set(me.children()) - others if ours is None else ours)
+            ray.shutdown()
+            for process in started:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            _wait_for(started)
+
+
+def _object_store_bytes() -> int:
+    """Ray spills what does not fit to disk."""
+    return int(max(min(0.2 * psutil.virtual_memory().available, 16 << 30), 128 << 20))
+
+
+def _private_home(folder: Path) -> dict[str, str]:
+    """Ray asks cloud metadata addresses what it runs on unless its home holds a cluster file."""
+    (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    home = Path.home()
+    still_reachable = {
+        "XDG_CACHE_HOME": home / ".cache",
+        "AWS_CONFIG_FILE": home / ".aws/config",
+        "AWS_SHARED_CREDENTIALS_FILE": home / ".aws/credentials",
+        "PYTHONUSERBASE": site.getuserbase(),
+    }
+    return {name: os.environ.get(name, str(path)) for name, path in still_reachable.items()} | {
+        "HOME": str(folder)
+    }
+
+
+def _with_descendants(parents: set[psutil.Process]) -> list[psutil.Process]:
+    family = list(parents)
+    for parent in parents:
+        with suppress(psutil.NoSuchProcess):
+            family += parent.children(recursive=True)
+    return family
+
+
+def _wait_for(processes: list[psutil.Process]) -> None:
+    """An orphan stays a zombie until init collects it, which in a container may be never."""
+    for _ in range(100):
+        _, processes = psutil.wait_procs(processes, timeout=0.05)
+        with suppress(psutil.NoSuchProcess):
+            if all(process.status() == psutil.STATUS_ZOMBIE for process in processes):
+                return
+
+
+@contextmanager
+def _environment(settings: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name, value in settings.items() if os.environ.get(name) != value}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """Ray's libraries set their loggers up again as they start, so the filter sits on every record."""
+    make_record = logging.getLogRecordFactory()
+
+    def demote(*args: object, **kwargs: object) -> logging.LogRecord:
+        record = make_record(*args, **kwargs)
+        if (record.name or "").partition(".")[0] == "ray":
+            record.levelno = -1
+        return record
+
+    logging.setLogRecordFactory(demote)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"ray\.")
+            yield
+    finally:
+        logging.setLogRecordFactory(make_record)

@@ -1,0 +1,49 @@
+"""Fitting training onto the machines that Ray has, or refusing at once."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import ray
+
+from sessionrank.errors import SessionRankError
+
+MAX_THREADS = 8
+"""A worker's tensors are too small to keep more cores busy."""
+MIN_WORKER_BATCH = 64
+
+
+@dataclass(frozen=True)
+class Placement:
+    workers: int
+    threads: int
+    gpu: bool
+
+
+def cpus() -> int:
+    return max(int(ray.cluster_resources().get("CPU", 1)), 1)
+
+
+def check_workers(workers: int | Literal["auto"]) -> None:
+    gpus = int(ray.cluster_resources().get("GPU", 0))
+    kind, available = ("GPU", gpus) if 0 < gpus <= cpus() else ("CPU", cpus())
+    if workers != "auto" and workers > available:
+        raise SessionRankError(f"train.workers={workers} needs {workers} {kind}s, and there are {available}")
+
+
+def place(workers: int | Literal["auto"], smallest_batch: int, bytes_each: int) -> Placement:
+    """`auto` is one worker for each GPU or, without any, for each `MAX_THREADS` cores."""
+    gpus = int(ray.cluster_resources().get("GPU", 0))
+    memory = ray.cluster_resources()["memory"]
+    if workers == "auto":
+        wanted = min(gpus, cpus()) or min(cpus() // MAX_THREADS, int(memory // bytes_each))
+        workers = max(min(wanted, smallest_batch // MIN_WORKER_BATCH), 1)
+    if workers > smallest_batch:
+        raise SessionRankError(
+            f"train.workers={workers} is more than the {smallest_batch} examples of a batch"
+        )
+    if not gpus and workers * bytes_each > memory:
+        raise SessionRankError(
+            f"training needs {workers * bytes_each / 1e9:.1f} GB for weights and optimiser state, and there are "
+            f"{memory / 1e9:.1f} GB; use a smaller model, fewer items or fewer workers"
+        )
+    return Placement(workers, min(cpus() // workers, MAX_THREADS), gpus > 0)

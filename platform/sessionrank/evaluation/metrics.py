@@ -1,0 +1,55 @@
+"""Ranking metrics for each example, and their means with bootstrap intervals."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+import numpy as np
+
+from sessionrank_models.arrays import Array
+
+CUTOFFS = (5, 10, 20)
+DEPTH = max(CUTOFFS) + 1
+"""Lists are one longer than the last cutoff, which shows whether a tie reaches past it."""
+RESAMPLES = 1000
+
+Figures = Mapping[str, Mapping[str, Array]]
+"""System -> metric -> a value for each example."""
+
+
+def target_ranks(items: Array, scores: Array, targets: Array) -> Array:
+    """Each target's place in its list, from 1, behind all that it ties with. `DEPTH` if it is not listed."""
+    is_target = items == targets[:, None]
+    target_scores = np.where(is_target, scores, -np.inf).max(1, keepdims=True)
+    ranks = np.where(is_target.any(1), (scores >= target_scores).sum(1), DEPTH)
+    return cast(Array, ranks.astype(np.int8))
+
+
+def rank_metrics(ranks: Array) -> dict[str, Array]:
+    """HR, MRR and nDCG at each cutoff, for examples with one relevant item."""
+    ranks = ranks.astype(np.float64)
+    gains = {"hr": np.ones_like(ranks), "mrr": 1 / ranks, "ndcg": 1 / np.log2(ranks + 1)}
+    return {f"{name}@{k}": gain * (ranks <= k) for name, gain in gains.items() for k in CUTOFFS}
+
+
+def means(figures: Figures, where: Array | slice = slice(None)) -> dict[str, dict[str, float]]:
+    return {
+        system: {name: float(values[where].mean()) for name, values in metrics.items()}
+        for system, metrics in figures.items()
+    }
+
+
+def summarise(figures: Figures, groups: Array) -> dict[str, Any]:
+    """Means over examples, and 95% intervals from a bootstrap over their groups (sessions or queries)."""
+    _, group = np.unique(groups, return_inverse=True)
+    sizes = np.bincount(group)
+    keys = [(system, name) for system, metrics in figures.items() for name in metrics]
+    sums = np.stack([np.bincount(group, figures[system][name]) for system, name in keys] + [sizes], axis=1)
+    random, count = np.random.default_rng(0), len(sizes)
+    totals = np.array(
+        [np.bincount(random.integers(count, size=count), minlength=count) @ sums for _ in range(RESAMPLES)]
+    )
+    bounds = np.quantile(totals[:, :-1] / totals[:, -1:], [0.025, 0.975], axis=0).T.tolist()
+    intervals: dict[str, dict[str, list[float]]] = {system: {} for system in figures}
+    for (system, name), bound in zip(keys, bounds, strict=True):
+        intervals[system][name] = bound
+    return {"examples": len(group), "systems": means(figures), "intervals": intervals}

@@ -1,0 +1,40 @@
+"""The sections of a job that all tasks share."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from sessionrank_models.config import Config
+
+Count = Annotated[int, Field(ge=1)]
+
+
+class TrainConfig(Config):
+    workers: Count | Literal["auto"] = "auto"
+    """DDP workers, which share each batch. `auto` is one for each GPU or, without any, for each 8 cores."""
+    epochs: Count | Literal["auto"] = "auto"
+    """The most passes over the training data. `auto` takes more of them on a small log."""
+    batch_size: Count | Literal["auto"] = "auto"
+    """Examples in a step, over all workers. `auto` grows with the log, from 64 to 1,024."""
+    learning_rate: float = Field(3e-3, gt=0, le=10)
+    """Adam's rate at the first step."""
+    schedule: Literal["linear", "constant"] = "linear"
+    """Whether the rate falls to 0 at the last step."""
+    weight_decay: float = Field(0.0, ge=0)
+    """L2 regularisation."""
+    patience: Count = 2
+    """Stop after this many epochs without a better validation score. The best epoch is kept."""
+    refresh: bool = True
+    """After validation has chosen everything, train briefly on its period and index its sessions."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """`auto` mixes in bfloat16 where the processor has instructions for it."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Decides the initial weights and every random draw."""
+    init_from: str | None = None
+    """A model to start from. Its items keep their embeddings, and new items join them."""
+    checkpoint_seconds: float = Field(120, ge=0)
+    """Within an epoch, save a checkpoint this often."""
+
+
+class RerankConfig(Config):
+    name: Literal["none"] = "none"

@@ -1,0 +1,86 @@
+"""`run` and `evaluate`: the steps that every task shares."""
+
+import tempfile
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sessionrank import storage
+from sessionrank.cluster.local import ray_session
+from sessionrank.errors import SessionRankError
+from sessionrank.job.run_folder import claim
+from sessionrank.job.schema import Job, load_job
+from sessionrank.progress import Progress
+from sessionrank.serving.model_folder import open_model_folder
+from sessionrank.tasks import get_task
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. It stands for its folder wherever a path is asked for."""
+
+    path: Path
+    job: Job
+    metrics: dict[str, Any]
+    """The content of `metrics.json`."""
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def run(
+    job: Job | Mapping[str, Any] | storage.PathLike | None,
+    out: storage.PathLike,
+    overrides: Iterable[str] = (),
+    *,
+    quiet: bool = False,
+) -> Run:
+    """Prepare, train, evaluate and save. Called again with the same job and folder, it resumes."""
+    started, progress = time.perf_counter(), Progress(quiet)
+    checked = load_job(job, overrides)
+    task = get_task(checked.task)
+    with claim(storage.local_path(out), checked, task.check(checked)) as folder:
+        if not folder.metrics.exists():
+            with ray_session(progress):
+                metrics = task.run(checked, folder, progress)
+            timing = {"total_seconds": time.perf_counter() - started, "stages": progress.seconds}
+            metrics["timing"] = metrics.get("timing", {}) | timing
+            storage.write_json(folder.metrics, {"task": checked.task} | metrics)
+        return Run(folder.path, checked, storage.read_json(folder.metrics))
+
+
+def evaluate(
+    model: storage.PathLike,
+    data: storage.PathLike,
+    out: storage.PathLike | None = None,
+    overrides: Iterable[str] = (),
+    *,
+    quiet: bool = False,
+) -> dict[str, Any]:
+    """A saved model's metrics on new data, in the form of `metrics.json`, which is written under `out`.
+
+    The data is read as the model's job read its own; `overrides` are `data.key=value` words that change that.
+    """
+    started, progress = time.perf_counter(), Progress(quiet)
+    folder = open_model_folder(model)
+    result = None if out is None else storage.local_path(out) / "metrics.json"
+    if result and result.exists() and "evaluated" not in storage.read_json(result):
+        raise SessionRankError(f"{result} holds the result of a run; choose another --out")
+    data_section = folder.manifest["data"] | {"path": str(storage.local_path(data))}
+    job = load_job({"task": folder.task, "data": data_section, "model": folder.manifest["model"]}, overrides)
+    task = get_task(job.task)
+    task.check(job)
+    with tempfile.TemporaryDirectory(prefix="sessionrank-") as scratch, ray_session(progress):
+        test = task.evaluate(job, folder, Path(scratch), progress)
+    metrics = {
+        "task": job.task,
+        "evaluated": {"model": str(folder.path), "version": folder.version, "data": data_section["path"]},
+        "served": folder.manifest["served"],
+        "test": test,
+        "timing": {"total_seconds": time.perf_counter() - started},
+    }
+    if result:
+        storage.write_json(result, metrics)
+    return metrics

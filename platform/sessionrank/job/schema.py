@@ -1,0 +1,78 @@
+"""The typed job."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, SerializeAsAny, ValidationError, ValidationInfo, field_validator
+
+from sessionrank.errors import SessionRankError
+from sessionrank.job import settings
+from sessionrank.job.config import RerankConfig, TrainConfig
+from sessionrank.storage import PathLike, local_path
+from sessionrank.tasks import TaskName, get_task
+from sessionrank_models.config import Config
+
+
+class Job(Config):
+    """Everything that decides a run. The task decides which keys `data` has, and `model.name` those of `model`.
+
+    >>> Job(data={"path": "clicks.csv"}, model={"layers": 2}).model.name
+    'mhgnn-li'
+    """
+
+    task: TaskName = "recommend"
+    """What is ranked."""
+    data: SerializeAsAny[Config] = Field(default={}, validate_default=True)
+    model: SerializeAsAny[Config] = Field(default={}, validate_default=True)
+    train: TrainConfig = TrainConfig()
+    rerank: RerankConfig = RerankConfig()
+
+    @field_validator("data", "model", mode="before")
+    @classmethod
+    def _typed_by_task(cls, value: Any, info: ValidationInfo) -> Any:
+        if "task" not in info.data:
+            return Config()
+        task = get_task(info.data["task"])
+        value = value.model_dump() if isinstance(value, Config) else value
+        return (task.data if info.field_name == "data" else model_config(task.models, value)).model_validate(
+            value
+        )
+
+
+def model_config(models: Sequence[type[Config]], section: Any) -> type[Config]:
+    """The type that a `model` section names."""
+    by_name = {model.model_fields["name"].default: model for model in models}
+    if not isinstance(section, Mapping):
+        raise ValueError("should be a section, such as model.name=NAME")
+    name = section.get("name", next(iter(by_name)))
+    if not isinstance(name, str) or name not in by_name:
+        hint = settings.suggestion(str(name), by_name) or f"; the models are {', '.join(by_name)}"
+        raise ValueError(f"there is no model {name!r}{hint}")
+    return by_name[name]
+
+
+def load_job(job: Job | Mapping[str, Any] | PathLike | None, overrides: Iterable[str] = ()) -> Job:
+    """A checked job with absolute paths. `overrides` are `key=value` words."""
+    if isinstance(job, Job):
+        job = job.model_dump()
+    elif job is not None and not isinstance(job, Mapping):
+        job = settings.read_settings(local_path(job))
+    given = settings.with_absolute_paths(
+        settings.merged(job or {}, settings.parse_words(overrides)), Path.cwd()
+    )
+    try:
+        return Job.model_validate(given)
+    except ValidationError as error:
+        raise settings.explain(error, _keys(given)) from None
+
+
+def _keys(given: Mapping[str, Any]) -> list[str]:
+    keys = list(settings.dotted_keys(Job))
+    try:
+        task = get_task(given.get("task", "recommend"))
+        keys += settings.dotted_keys(task.data, "data.")
+        keys += settings.dotted_keys(model_config(task.models, given.get("model", {})), "model.")
+    except (ValueError, SessionRankError):  # the task or the model's name is itself the fault
+        pass
+    return keys

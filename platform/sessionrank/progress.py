@@ -1,0 +1,39 @@
+"""Progress on standard error: bars on a terminal, and one line for each finished stage anywhere else."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+
+Update = Callable[[float, float, str], None]
+"""Takes the work done, the work in all and a remark."""
+
+
+class Progress:
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, soft_wrap=True)
+        self.seconds: dict[str, float] = {}
+
+    def say(self, text: str) -> None:
+        self._console.print(text)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[Update]:
+        columns = (
+            bars.TextColumn(f"{name:<28}"),
+            bars.BarColumn(),
+            bars.TimeElapsedColumn(),
+            bars.TextColumn("{task.description}", markup=False),
+        )
+        started, hidden = time.perf_counter(), not self._console.is_terminal
+        with bars.Progress(
+            *columns, console=self._console, transient=True, disable=hidden, refresh_per_second=4
+        ) as bar:
+            task = bar.add_task("", total=None)
+            yield lambda done, total, remark: bar.update(
+                task, completed=done, total=total, description=remark
+            )
+        self.seconds[name] = time.perf_counter() - started
+        self.say(f"{name:<28} {self.seconds[name]:6.1f} s")

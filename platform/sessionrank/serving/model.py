@@ -1,0 +1,94 @@
+"""A loaded model. Python calls, `predict` and HTTP all go through its `parse` and `answer`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Annotated, Any, Generic, NotRequired, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, StrictStr, ValidationError
+from typing_extensions import TypedDict
+
+from sessionrank import storage
+from sessionrank.errors import SessionRankError
+from sessionrank.serving.model_folder import ModelFolder, open_model_folder
+from sessionrank.tasks import get_task
+
+DEFAULT_K = 20
+MAX_K = 1000
+MAX_LIST = 10_000
+MAX_ID_CHARACTERS = 2048
+MAX_REQUEST_BYTES = 8 << 20
+
+Id = Annotated[
+    str,
+    Field(strict=True, max_length=MAX_ID_CHARACTERS),
+    BeforeValidator(lambda value: str(value) if type(value) is int else value),
+]
+"""Ids are text. A whole number stands for its digits."""
+K = Annotated[int, Field(strict=True, ge=1, le=MAX_K)]
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    id: Annotated[StrictStr, Field(max_length=MAX_ID_CHARACTERS)] | StrictInt | None = None
+    """Echoed in the reply."""
+    model: str | None = None
+    """Picks one of several served models."""
+    k: K | None = None
+    """How many items to return."""
+
+
+class Reply(TypedDict):
+    id: NotRequired[str | int]
+    items: list[str]
+    scores: list[float]
+    model: str
+    version: str
+    unknown: NotRequired[list[str]]
+    fallback: NotRequired[bool]
+
+
+_Request = TypeVar("_Request", bound=Request)
+
+
+class Model(ABC, Generic[_Request]):
+    request_type: type[_Request]
+
+    def __init__(self, folder: ModelFolder) -> None:
+        self.folder = folder
+        self.name: str = folder.manifest["model"]["name"]
+        self.version = folder.version
+
+    def parse(self, request: dict[str, Any] | bytes) -> _Request:
+        """Check a request, given as JSON or as plain values. `answer` accepts whatever this returns."""
+        try:
+            if isinstance(request, bytes):
+                return self.request_type.model_validate_json(request)
+            return self.request_type.model_validate(request)
+        except ValidationError as error:
+            raise SessionRankError(first_fault(error)) from None
+
+    @abstractmethod
+    def answer(self, requests: Sequence[_Request]) -> list[Reply]:
+        """One reply for each request. No reply depends on the other requests."""
+
+    @abstractmethod
+    def warm_up(self) -> None:
+        """Pay now for what the first request would otherwise wait for."""
+
+    def _reply(self, request: Request, items: list[str], scores: list[float]) -> Reply:
+        reply: Reply = {"items": items, "scores": scores, "model": self.name, "version": self.version}
+        if request.id is not None:
+            reply["id"] = request.id
+        return reply
+
+
+def first_fault(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    return f"{'.'.join(str(part)[:60] for part in fault['loc'])}: {fault['msg']}".removeprefix(": ")
+
+
+def load(model: storage.PathLike) -> Any:
+    """Open a model folder, or the run that holds one. It needs neither Ray nor the training data."""
+    folder = open_model_folder(model)
+    return get_task(folder.task).load(folder)

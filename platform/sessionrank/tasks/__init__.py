@@ -1,0 +1,42 @@
+"""A task joins the shared parts: it brings readers, examples and a model that answers requests."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, cast, get_args
+
+from sessionrank.errors import SessionRankError
+
+if TYPE_CHECKING:
+    from sessionrank.job.run_folder import RunFolder
+    from sessionrank.job.schema import Job
+    from sessionrank.progress import Progress
+    from sessionrank.serving.model import Model
+    from sessionrank.serving.model_folder import ModelFolder
+    from sessionrank_models.config import Config
+
+TaskName = Literal["recommend"]
+
+
+@dataclass(frozen=True)
+class Task:
+    """`run` and `evaluate` are called with Ray up. A task's module imports Ray only once they are."""
+
+    data: "type[Config]"
+    """The job's `data` section."""
+    models: "Sequence[type[Config]]"
+    """The job's possible `model` sections, the default first."""
+    check: "Callable[[Job], dict[str, str]]"
+    """Refuses what can be refused quickly, and returns the fingerprint of each input by its job key."""
+    run: "Callable[[Job, RunFolder, Progress], dict[str, Any]]"
+    """Does whatever the folder still lacks, and returns the metrics."""
+    evaluate: "Callable[[Job, ModelFolder, Path, Progress], dict[str, Any]]"
+    """The `test` metrics of a saved model on `data.path`, given a scratch folder."""
+    load: "Callable[[ModelFolder], Model[Any]]"
+
+
+def get_task(name: object) -> Task:
+    if name not in get_args(TaskName):
+        raise SessionRankError(f"this version of sessionrank has no task {name!r}")
+    return cast(Task, import_module(f"{__name__}.{name}.task").TASK)

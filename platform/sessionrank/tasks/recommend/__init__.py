@@ -1,0 +1,1 @@
+"""The `recommend` task: from a click log to the next item."""

@@ -1,0 +1,61 @@
+"""Validation and test sessions, in pieces that one task ranks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sessionrank.data.overlap import repeats_index
+from sessionrank.data.prepared import Prepared, Shard
+from sessionrank.data.vocabulary import Vocabulary
+from sessionrank_models.arrays import Array, Ragged
+from sessionrank_models.recommend.prefixes import Examples
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Some sessions of one shard."""
+
+    prepared: Prepared
+    shard: Shard
+    rows: Array
+
+    def examples(self, vocabulary: Vocabulary) -> Examples:
+        sessions = self.prepared.sessions(self.shard).take(self.rows)
+        return Examples.of(vocabulary.encode(sessions["items"]), sessions["first_target"].to_numpy())
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    """What a model has been trained on."""
+
+    vocabulary: Vocabulary
+    index: Ragged
+    until: int | None
+    """The time of its last event, if its log had a clock."""
+
+
+def held_out(prepared: Prepared, part: str) -> list[HeldOut]:
+    return [
+        HeldOut(prepared, shard, np.arange(shard.sessions))
+        for shard in prepared.shards(part)
+        if shard.examples
+    ]
+
+
+def unseen(piece: HeldOut, knowledge: Knowledge) -> HeldOut:
+    """The sessions that began once the model's training data had ended.
+
+    Where times cannot tell, because there are none or they are whole days, the sessions' content does.
+    """
+    sessions = piece.prepared.sessions(piece.shard).take(piece.rows)
+    keep, doubtful = np.ones(len(sessions), bool), np.ones(len(sessions), bool)
+    if knowledge.until is not None and piece.prepared.summary["has_clock"]:
+        starts = sessions["start"].to_numpy()
+        keep, doubtful = starts >= knowledge.until, starts == knowledge.until
+    if doubtful.any() and repeats_index(sessions.filter(doubtful), knowledge.vocabulary, knowledge.index):
+        keep &= ~doubtful
+    return HeldOut(piece.prepared, piece.shard, piece.rows[keep])
+
+
+def overlaps(pieces: list[HeldOut], knowledge: Knowledge) -> bool:
+    return any(len(unseen(piece, knowledge).rows) < len(piece.rows) for piece in pieces)

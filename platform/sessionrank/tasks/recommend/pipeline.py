@@ -1,0 +1,201 @@
+"""The stages of a `recommend` run, in the order in which each part of the data may decide something.
+
+1. Split by time. 2. Train, with validation picking the epoch. 3. Freeze the validation figures.
+4. Refresh on the validation period. 5. Evaluate on test.
+Each stage leaves files that appear whole, and is skipped when they are there.
+"""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sessionrank import storage
+from sessionrank.cluster.resources import check_workers
+from sessionrank.data.graph_shards import build_graph_shards
+from sessionrank.data.logs.options import LogOptions
+from sessionrank.data.preparation import prepare, prepare_test
+from sessionrank.data.prepared import Period, read_index, read_vocabulary
+from sessionrank.data.vocabulary import Vocabulary
+from sessionrank.errors import SessionRankError
+from sessionrank.job.run_folder import RunFolder
+from sessionrank.job.schema import Job
+from sessionrank.progress import Progress
+from sessionrank.serving.model_folder import ModelFolder, open_model_folder, writing_model_folder
+from sessionrank.tasks.recommend.config import ClickData
+from sessionrank.tasks.recommend.course import VALIDATION_METRIC, ClickCourse
+from sessionrank.tasks.recommend.evaluation import rank_held_out, report
+from sessionrank.tasks.recommend.held_out import HeldOut, Knowledge, held_out, overlaps, unseen
+from sessionrank.tasks.recommend.model import WEIGHTS
+from sessionrank.training.course import Phase
+from sessionrank.training.launch import train
+from sessionrank_models.recommend.network import NetworkConfig
+
+REFRESH_SPAN = 2.0
+"""The refresh covers the validation period and earlier examples, this many times its size in all."""
+REFRESH_RATE = 0.5
+
+
+class Pipeline:
+    def __init__(self, job: Job, folder: RunFolder, progress: Progress) -> None:
+        assert isinstance(job.data, ClickData)
+        self.job, self.data, self.folder, self.progress = job, job.data, folder, progress
+        self.earlier = open_model_folder(job.train.init_from) if job.train.init_from else None
+        check_workers(job.train.workers)
+        with progress.stage("Building sessions"):
+            first_items = read_vocabulary(self.earlier.path) if self.earlier else Vocabulary.empty()
+            root = Path(self.data.cache) if self.data.cache else folder.prepared
+            self.prepared = prepare(self.data, dict(folder.inputs), first_items, root)
+        self.validation, self.test = self._held_out()
+        self.last_period: Period = (
+            "refresh" if job.train.refresh and self.prepared.shards("validation") else "train"
+        )
+
+    def run(self) -> dict[str, Any]:
+        training = self._train(self.job.model) if isinstance(self.job.model, NetworkConfig) else {}
+        validation = self._validate()
+        served = "first_stage"
+        model = self._save(self.folder.model, self.last_period, served)
+        test = None
+        if self.test:
+            with self.progress.stage("Evaluating on test") as update:
+                ranked = rank_held_out(model, self.test, update)
+            storage.write_table(self.folder.path / "test_ranks.arrow", ranked.examples)
+            test = report(ranked, served)
+        return {
+            "served": served,
+            "test": test,
+            "validation": validation,
+            "data": self._data_summary(),
+            **training,
+        }
+
+    def _held_out(self) -> tuple[list[HeldOut], list[HeldOut]]:
+        """Only sessions that the model cannot have seen may validate or test it."""
+        prepared = self.prepared
+        validation, test = held_out(prepared, "validation"), held_out(prepared, "test")
+        checks: list[tuple[str, str | None, list[HeldOut], Period]] = [
+            ("validation_path", self.data.validation_path, validation, "train"),
+            ("test_path", self.data.test_path, test, "refresh"),
+        ]
+        for key, given, pieces, period in checks:
+            if given and overlaps(pieces, _knowledge(prepared.path / period, prepared.last_time(period))):
+                raise SessionRankError(f"data.{key} repeats sessions of the training data")
+        if self.earlier:
+            known = _knowledge(self.earlier.path, self.earlier.manifest["trained_until"])
+            if overlaps(test, known):
+                raise SessionRankError(
+                    f"{self.earlier.path} was trained on this job's test period; use later data, or data.test_fraction=0"
+                )
+            fresh = [piece for piece in (unseen(piece, known) for piece in validation) if len(piece.rows)]
+            validation = [piece for piece in fresh if len(piece.examples(known.vocabulary))]
+            if not validation and prepared.shards("validation"):
+                self.progress.say(
+                    "The earlier model has seen the whole validation period, so nothing is validated."
+                )
+        return validation, test
+
+    def _train(self, config: NetworkConfig) -> dict[str, Any]:
+        prepared, settings = self.prepared, self.job.train
+        recent = (
+            sum(shard.examples for shard in prepared.shards("validation"))
+            if self.last_period == "refresh"
+            else 0
+        )
+        with self.progress.stage("Building graphs") as update:
+            graphs = build_graph_shards(prepared, config.graphs, int(REFRESH_SPAN * recent), update)
+        examples = sum(graphs.sizes("train"))
+        if not examples:
+            raise SessionRankError(
+                f"{self.data.path}: no training example is left; lower data.min_item_count"
+            )
+        batch_size = _auto_batch_size(examples) if settings.batch_size == "auto" else settings.batch_size
+        epochs = _auto_epochs(examples) if settings.epochs == "auto" else settings.epochs
+        start = self.earlier.path / WEIGHTS if self.earlier else None
+        course = ClickCourse(config, prepared, graphs, "train", start, self.validation)
+        rate, folder = settings.learning_rate, self.folder.checkpoints
+        phases = [Phase("train", folder, course, epochs, batch_size, rate, validated=bool(self.validation))]
+        if self.last_period == "refresh":
+            course = ClickCourse(config, prepared, graphs, "refresh", phases[0].weights)
+            phases.append(
+                Phase("refresh", folder, course, 1, batch_size, REFRESH_RATE * rate, validated=False)
+            )
+        parameters = len(prepared.vocabulary(self.last_period)) * config.dimension
+        main = train(phases, settings, parameters, self.progress)[0]
+        summary = {"batch_size": batch_size, "metric": VALIDATION_METRIC}
+        return {
+            "training": summary | {key: main[key] for key in ("workers", "step", "best_epoch", "history")},
+            "timing": {"train_examples_per_second": main["examples"] / main["seconds"]},
+        }
+
+    def _validate(self) -> dict[str, Any] | None:
+        if not self.validation:
+            return None
+        frozen = self.folder.checkpoints / "validation.json"
+        if not frozen.exists():
+            with self.progress.stage("Evaluating on validation") as update:
+                model = self._save(self.folder.checkpoints / "validated", "train", "first_stage")
+                storage.write_json(
+                    frozen, report(rank_held_out(model, self.validation, update), "first_stage")
+                )
+                storage.remove(model.path)
+        return dict(storage.read_json(frozen))
+
+    def _save(self, path: Path, period: Period, served: str) -> ModelFolder:
+        if not path.exists():
+            times = [self.prepared.last_time(period), self.earlier and self.earlier.manifest["trained_until"]]
+            manifest = {
+                "task": self.job.task,
+                "model": self.job.model.model_dump(mode="json"),
+                "data": self.data.model_dump(mode="json", include=set(LogOptions.model_fields)),
+                "items": len(self.prepared.vocabulary(period)),
+                "trained_until": max((time for time in times if time is not None), default=None),
+                "served": served,
+            }
+            with writing_model_folder(path, manifest) as draft:
+                shutil.copytree(self.prepared.path / period, draft, dirs_exist_ok=True)
+                if isinstance(self.job.model, NetworkConfig):
+                    shutil.copy(self.folder.checkpoints / f"{period}.safetensors", draft / WEIGHTS)
+        return open_model_folder(path)
+
+    def _data_summary(self) -> dict[str, Any]:
+        parts = {
+            part: {
+                key: sum(vars(shard)[key] for shard in shards)
+                for key in ("sessions", "examples", "late_events")
+            }
+            for part in ("train", "validation", "test")
+            if (shards := self.prepared.shards(part))
+        }
+        return {
+            "logs": self.prepared.summary["logs"],
+            "items": len(self.prepared.vocabulary(self.last_period)),
+            **parts,
+        }
+
+
+def evaluate_saved(job: Job, model: ModelFolder, scratch: Path, progress: Progress) -> dict[str, Any]:
+    assert isinstance(job.data, ClickData)
+    with progress.stage("Building sessions"):
+        test = held_out(prepare_test(job.data, scratch), "test")
+    if overlaps(test, _knowledge(model.path, model.manifest["trained_until"])):
+        raise SessionRankError(
+            f"{job.data.path} overlaps the model's training period, so its index may hold the answers; "
+            "evaluate on later sessions only"
+        )
+    with progress.stage("Evaluating") as update:
+        return report(rank_held_out(model, test, update), model.manifest["served"])
+
+
+def _knowledge(catalogue: Path, until: int | None) -> Knowledge:
+    vocabulary = read_vocabulary(catalogue)
+    return Knowledge(vocabulary, read_index(catalogue, len(vocabulary)).sessions, until)
+
+
+def _auto_batch_size(examples: int) -> int:
+    return int(np.clip(2 ** np.floor(np.log2(examples / 150)), 64, 1024))
+
+
+def _auto_epochs(examples: int) -> int:
+    return 4

@@ -1,0 +1,122 @@
+"""The training loop of every network. It runs alone or, in a process group, as one of several DDP workers.
+
+Every worker walks the same global batches and takes its share of each, so the number of workers changes
+neither the batches nor their order, and the step count alone says where training stands.
+"""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from sessionrank.errors import SessionRankError
+from sessionrank.job.config import TrainConfig
+from sessionrank.progress import Update
+from sessionrank.storage import write_json
+from sessionrank.training.checkpoint import State, load_checkpoint, save_checkpoint, save_tensors
+from sessionrank.training.course import Phase, Window
+from sessionrank_models.step import Stepper
+
+REPORT_STEPS = 20
+
+
+class Loop:
+    def __init__(self, phase: Phase, config: TrainConfig, device: torch.device, update: Update) -> None:
+        self.phase, self.config, self.update = phase, config, update
+        torch.manual_seed(config.seed)
+        network = phase.course.network().to(device)
+        self.stepper = Stepper(
+            network, seed=config.seed, weight_decay=config.weight_decay, precision=config.precision
+        )
+        self.state = load_checkpoint(phase.checkpoint, self.stepper) if phase.checkpoint.exists() else State()
+        self._epochs = [phase.windows(config.seed, epoch) for epoch in range(phase.epochs)]
+        self._steps = [sum(batches for _, batches in windows) for windows in self._epochs]
+        self._loaded: tuple[list[int], Window] | None = None
+        self._saved_at = time.monotonic()
+
+    def run(self) -> None:
+        """Train to the end, from the checkpoint if there is one, and leave the weights and the report."""
+        state = self.state
+        while (
+            len(state.history) < self.phase.epochs
+            and len(state.history) - state.best_epoch < self.config.patience
+        ):
+            self._train_epoch(len(state.history))
+            self._close_epoch()
+        if self.stepper.rank == 0:
+            write_json(self.phase.report, asdict(state) | {"workers": self.stepper.workers})
+            self.phase.checkpoint.unlink(missing_ok=True)
+
+    def _train_epoch(self, epoch: int) -> None:
+        state, total, losses = self.state, sum(self._steps), []
+        last_step, started = sum(self._steps[: epoch + 1]), time.perf_counter()
+        for batch, size in self._batches(epoch):
+            decay = 1 - state.step / total if self.config.schedule == "linear" else 1
+            losses.append(self.stepper.step(batch, size, state.step, self.phase.learning_rate * decay))
+            state.step += 1
+            state.examples += size
+            if state.step % REPORT_STEPS == 0 or state.step == last_step:
+                (loss,) = self._sum([float(torch.stack(losses).sum())])
+                if not math.isfinite(loss):
+                    raise SessionRankError(
+                        f"training diverged by step {state.step}; lower train.learning_rate"
+                    )
+                state.epoch_loss += loss
+                state.seconds += time.perf_counter() - started
+                speed = f"{state.examples / state.seconds:,.0f} examples/s"
+                self.update(
+                    state.step,
+                    total,
+                    f"{self.phase.name} epoch {epoch + 1}, loss {loss / len(losses):.3f}, {speed}",
+                )
+                if time.monotonic() - self._saved_at >= self.config.checkpoint_seconds:
+                    self._save()
+                losses, started = [], time.perf_counter()
+
+    def _batches(self, epoch: int) -> Iterator[tuple[Any, int]]:
+        """This worker's share of each batch that the epoch has left, and the size of the whole batch."""
+        first = sum(self._steps[:epoch])
+        for number, (shards, batches) in enumerate(self._epochs[epoch]):
+            if self.state.step < first + batches:
+                if self._loaded is None or self._loaded[0] != shards:
+                    self._loaded = shards, self.phase.course.load(shards)
+                window = self._loaded[1]
+                order = window.order(np.random.default_rng([self.config.seed, epoch, number + 1]))
+                for rows in np.array_split(order, batches)[self.state.step - first :]:
+                    yield window.batch(rows[self.stepper.share(len(rows))], self.stepper.device), len(rows)
+            first += batches
+
+    def _close_epoch(self) -> None:
+        state, stepper, score = self.state, self.stepper, None
+        if self.phase.validated:
+            with torch.no_grad():
+                total, count = self._sum(
+                    self.phase.course.validate(stepper.network.eval(), stepper.rank, stepper.workers)
+                )
+            score = total / count
+        epoch = len(state.history) + 1
+        state.history.append(
+            {"epoch": epoch, "loss": state.epoch_loss / self._steps[epoch - 1], "score": score}
+        )
+        state.epoch_loss = 0.0
+        if score is None or state.best_score is None or score >= state.best_score:
+            state.best_epoch, state.best_score = epoch, score
+            if stepper.rank == 0:
+                save_tensors(self.phase.weights, stepper.network.state_dict())
+        self._save()
+
+    def _save(self) -> None:
+        if self.stepper.rank == 0:  # all workers hold the same weights and moments
+            save_checkpoint(self.phase.checkpoint, self.stepper, self.state)
+        self._saved_at = time.monotonic()
+
+    def _sum(self, values: list[float] | tuple[float, ...]) -> list[float]:
+        totals = torch.tensor(values, dtype=torch.float64, device=self.stepper.device)
+        if self.stepper.workers > 1:
+            dist.all_reduce(totals)
+        return totals.tolist()
