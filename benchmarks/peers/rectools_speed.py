@@ -51,9 +51,7 @@ def main():
         loss="sampled_softmax",
         n_negatives=negatives,
         item_net_block_types=(IdEmbeddingsItemNet,),
-        get_trainer_func=lambda: Trainer(
-            max_epochs=1, callbacks=[stopwatch], accelerator="cpu", logger=False, **quiet
-        ),
+        get_trainer_func=lambda: Trainer(max_epochs=1, callbacks=[stopwatch], accelerator="cpu", logger=False, **quiet),
     ).fit(Dataset.construct(pd.DataFrame(interactions)))
 
 

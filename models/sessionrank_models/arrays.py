@@ -32,6 +32,13 @@ def ranges(starts: Array, lengths: Array) -> Array:
     return cast(Array, np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths))
 
 
+def mixed(values: Array) -> Array:
+    """A 64-bit hash of each whole number."""
+    multiplier = np.uint64(0x9E3779B97F4A7C15)
+    values = values.astype(np.uint64) * multiplier
+    return cast(Array, (values ^ values >> np.uint64(29)) * multiplier)
+
+
 @dataclass(frozen=True)
 class Ragged:
     """Rows of unequal length. Row i is `values[offsets[i]:offsets[i + 1]]`, and `offsets[0]` is 0."""
@@ -52,6 +59,20 @@ class Ragged:
     def concat(cls, parts: Sequence["Ragged"]) -> Self:
         lengths = np.concatenate([part.lengths for part in parts])
         return cls.from_lengths(lengths, np.concatenate([part.values for part in parts]))
+
+    @classmethod
+    def of_matrix(cls, matrix: Array) -> Self:
+        return cls(np.arange(len(matrix) + 1) * matrix.shape[1], matrix.ravel())
+
+    @classmethod
+    def union(cls, parts: Sequence["Ragged"], bound: int) -> "Ragged":
+        """Each row's values of the first part, then its new values of the next, and so on."""
+        union = parts[0]
+        for part in parts[1:]:
+            new = part.keep(union.find(part, bound) < 0)
+            values = np.insert(union.values, np.repeat(union.offsets[1:], new.lengths), new.values)
+            union = cls(union.offsets + new.offsets, values)
+        return union
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -99,3 +120,15 @@ def _find(offsets: Array, values: Array, wanted_offsets: Array, wanted: Array, b
         for at in range(wanted_offsets[row], wanted_offsets[row + 1]):
             found[at] = after[wanted[at]] - 1 if after[wanted[at]] > offsets[row] else -1
     return found
+
+
+@kernel()
+def insert_sorted(keys: Array, scores: Array, key: int, score: float) -> None:
+    """Put a key into a short list that is kept best first. Among equal scores the larger key wins."""
+    at = len(keys)
+    while at > 0 and (score > scores[at - 1] or (score == scores[at - 1] and key > keys[at - 1])):
+        at -= 1
+        if at + 1 < len(keys):
+            keys[at + 1], scores[at + 1] = keys[at], scores[at]
+    if at < len(keys):
+        keys[at], scores[at] = key, score

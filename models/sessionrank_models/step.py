@@ -102,9 +102,7 @@ class Stepper:
         self.network = network
         self.seed = seed
         self.device = next(network.parameters()).device
-        self.rank, self.workers = (
-            (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-        )
+        self.rank, self.workers = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         self.optimizer = RowAdam(list(network.parameters()), weight_decay)
         self._bfloat16 = uses_bfloat16(precision, self.device)
         self._tables = {
@@ -151,9 +149,7 @@ class Stepper:
         cuda = self.device.type == "cuda"
         generator = torch.cuda.default_generators[self.device.index] if cuda else torch.default_generator
         before = generator.get_state()
-        generator.manual_seed(
-            int(np.random.SeedSequence([self.seed, number, self.rank]).generate_state(1)[0])
-        )
+        generator.manual_seed(int(np.random.SeedSequence([self.seed, number, self.rank]).generate_state(1)[0]))
         try:
             yield
         finally:

@@ -60,9 +60,7 @@ def inspect(
 def predict(
     model: ModelPath,
     requests: Annotated[str, typer.Argument(metavar="REQUESTS", help="JSON Lines or Parquet.")],
-    out: Annotated[
-        str, typer.Option(metavar="FILE", help="Parquet if it ends in .parquet, else JSON Lines.")
-    ],
+    out: Annotated[str, typer.Option(metavar="FILE", help="Parquet if it ends in .parquet, else JSON Lines.")],
     k: Annotated[int | None, typer.Option(help="Length of the list where a request gives none.")] = None,
 ) -> None:
     """Rank a file of requests."""

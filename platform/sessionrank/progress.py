@@ -32,8 +32,6 @@ class Progress:
             *columns, console=self._console, transient=True, disable=hidden, refresh_per_second=4
         ) as bar:
             task = bar.add_task("", total=None)
-            yield lambda done, total, remark: bar.update(
-                task, completed=done, total=total, description=remark
-            )
+            yield lambda done, total, remark: bar.update(task, completed=done, total=total, description=remark)
         self.seconds[name] = time.perf_counter() - started
         self.say(f"{name:<28} {self.seconds[name]:6.1f} s")

@@ -76,9 +76,7 @@ def read_table(path: Path) -> pa.Table:
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """An Arrow file of one row, with a flat list for each array."""
-    columns = {
-        name: pa.LargeListArray.from_arrays([0, array.size], array.ravel()) for name, array in arrays.items()
-    }
+    columns = {name: pa.LargeListArray.from_arrays([0, array.size], array.ravel()) for name, array in arrays.items()}
     shapes = json.dumps({name: array.shape for name, array in arrays.items()})
     write_table(path, pa.table(columns, metadata={"shapes": shapes}))
 

@@ -18,9 +18,7 @@ def test_equal_times_keep_file_order_whatever_the_items_are_called(write, sessio
 
 
 def test_a_date_and_a_counter_both_order(write, sessions):
-    path = write(
-        "session_id;item_id;timeframe;eventdate\n1;c;5;2020-01-02\n1;b;100;2020-01-01\n1;a;20;2020-01-01"
-    )
+    path = write("session_id;item_id;timeframe;eventdate\n1;c;5;2020-01-02\n1;b;100;2020-01-01\n1;a;20;2020-01-01")
     assert sessions(path) == [("1", ["a", "b", "c"])]
 
 

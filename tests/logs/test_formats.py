@@ -211,7 +211,5 @@ def test_the_report_is_plain_json_and_says_when_it_is_partial(write, report, tmp
 
 
 def test_the_options_import_nothing_heavy():
-    code = (
-        "import sys, sessionrank.data.logs.options; print({'pyarrow', 'duckdb', 'numpy'} & set(sys.modules))"
-    )
+    code = "import sys, sessionrank.data.logs.options; print({'pyarrow', 'duckdb', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -5,11 +5,11 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from sessionrank_models.arrays import Array, Ragged, kernel
+from sessionrank_models.arrays import Array, Ragged, insert_sorted, kernel
 from sessionrank_models.config import Config
 from sessionrank_models.recommend.index import SessionIndex
 from sessionrank_models.recommend.prefixes import MAX_CLICKS, Prefixes
-from sessionrank_models.recommend.scores import Popularity, SparseScores, insert_sorted
+from sessionrank_models.recommend.scores import Popularity, SparseScores
 
 
 class PopularityConfig(Config):
@@ -46,14 +46,10 @@ def repeat_scores(prefixes: Prefixes, popularity: Popularity) -> SparseScores:
     counts = np.bincount(last, minlength=len(last))
     clicks_after = prefixes.lengths[clicks.rows] - 1 - (last - clicks.offsets[clicks.rows])
     own = counts > 0
-    return SparseScores(
-        clicks.keep(own), (counts + 1 - (clicks_after + 1) / (MAX_CLICKS + 1))[own], popularity
-    )
+    return SparseScores(clicks.keep(own), (counts + 1 - (clicks_after + 1) / (MAX_CLICKS + 1))[own], popularity)
 
 
-def similar_sessions(
-    prefixes: Prefixes, index: SessionIndex, config: SessionKnnConfig
-) -> tuple[Array, Array, Array]:
+def similar_sessions(prefixes: Prefixes, index: SessionIndex, config: SessionKnnConfig) -> tuple[Array, Array, Array]:
     """Each prefix's nearest sessions, their similarity (0 in an empty place) and the latest shared item."""
     return _similar_sessions(
         prefixes.clicks, prefixes.start, prefixes.end, index.sets.offsets, index.postings.offsets,

@@ -42,9 +42,7 @@ class Batch:
     targets: Tensor  # [B] items; empty outside training
 
     @classmethod
-    def of(
-        cls, graphs: Graphs, index: SessionIndex, device: torch.device, targets: Array | None = None
-    ) -> Self:
+    def of(cls, graphs: Graphs, index: SessionIndex, device: torch.device, targets: Array | None = None) -> Self:
         """No prefix may be empty."""
 
         def tensor(array: Array) -> Tensor:

@@ -36,9 +36,7 @@ class Graphs:
     overlaps: Array
 
     @classmethod
-    def build(
-        cls, prefixes: Prefixes, spec: GraphSpec, index: SessionIndex, own: Array | None = None
-    ) -> Self:
+    def build(cls, prefixes: Prefixes, spec: GraphSpec, index: SessionIndex, own: Array | None = None) -> Self:
         prefixes = prefixes.last(spec.max_length)
         windows = np.array(spec.windows, np.int64)
         edges = Ragged(*_hyperedges(prefixes.clicks, prefixes.start, prefixes.end, spec.transitions, windows))
@@ -57,9 +55,7 @@ class Graphs:
         return len(self.prefixes)
 
     def take(self, rows: Array) -> "Graphs":
-        return Graphs(
-            self.prefixes.take(rows), self.hyperedges.take(rows), self.neighbours[rows], self.overlaps[rows]
-        )
+        return Graphs(self.prefixes.take(rows), self.hyperedges.take(rows), self.neighbours[rows], self.overlaps[rows])
 
 
 @kernel()
@@ -76,9 +72,7 @@ def number_nodes(clicks: Array, nodes: Array) -> int:
 
 
 @kernel()
-def _hyperedges(
-    clicks: Array, start: Array, end: Array, transitions: bool, windows: Array
-) -> tuple[Array, Array]:
+def _hyperedges(clicks: Array, start: Array, end: Array, transitions: bool, windows: Array) -> tuple[Array, Array]:
     most = 0
     for row in range(len(start)):
         most += (end[row] - start[row]) * (len(windows) + 2)

@@ -4,9 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from sessionrank_models.arrays import Array, Ragged, kernel, offsets_of
+from sessionrank_models.arrays import Array, Ragged, insert_sorted, kernel, offsets_of
 from sessionrank_models.recommend.prefixes import Prefixes
-from sessionrank_models.recommend.scores import insert_sorted
 
 
 class SessionIndex:

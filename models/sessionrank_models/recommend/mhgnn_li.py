@@ -65,9 +65,7 @@ class MhgnnLiConfig(NetworkConfig):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.dimension % self.interests:
-            raise ValueError(
-                f"dimension ({self.dimension}) must be a multiple of interests ({self.interests})"
-            )
+            raise ValueError(f"dimension ({self.dimension}) must be a multiple of interests ({self.interests})")
         if not (self.hypergraph or self.line_graph):
             raise ValueError("hypergraph and line_graph cannot both be off")
         return self
@@ -172,7 +170,7 @@ class Readout(nn.Module):
             + self.q4(self.w4(session).sigmoid()).float().index_select(0, prefix)
             + self.q5(self.w5(_tanh(z)).sigmoid())
         )[
-              # eq. 18: [T, K]
+            # eq. 18: [T, K]
             : len(clicks)
         ]
         return sparse.spread(batch.clicks, weights, clicks.view(*weights.shape, -1)).flatten(1)  # eq. 19
@@ -243,16 +241,10 @@ class MhgnnLi(Network):
 
     def _convolve(self, batch: Batch, nodes: Tensor) -> Tensor:
         nodes = nodes.view(len(nodes), self.config.interests, -1)
-        present = torch.ones(
-            len(batch.incidence.source), nodes.shape[1], dtype=torch.bool, device=nodes.device
-        )
-        present[batch.interest_link] = (
-            self._interest_members(batch, nodes) if self.config.interest_edges else False
-        )
+        present = torch.ones(len(batch.incidence.source), nodes.shape[1], dtype=torch.bool, device=nodes.device)
+        present[batch.interest_link] = self._interest_members(batch, nodes) if self.config.interest_edges else False
         for layer in self.layers:
-            nodes = (
-                nodes + layer(batch, nodes, present) if self.config.residual else layer(batch, nodes, present)
-            )
+            nodes = nodes + layer(batch, nodes, present) if self.config.residual else layer(batch, nodes, present)
         return nodes.flatten(1)
 
     @torch.no_grad()

@@ -22,19 +22,16 @@ class NetworkConfig(Config):
     """Size of an item's embedding."""
     max_length: int = Field(15, ge=1, le=MAX_NODES)
     """How many of the latest clicks the network reads."""
-    dropout: float = Field(0.2, ge=0, lt=1)
+    dropout: float = Field(0.15, ge=0, lt=1)
     """Dropout on the embeddings of those clicks."""
     similarity: Literal["cosine", "dot"] = "cosine"
     """How a session's vector meets an item's."""
-    scale: float = Field(12.0, gt=0)
+    scale: float = Field(16.0, gt=0)
     """What a cosine is multiplied by."""
     negatives: int = Field(2048, ge=0)
     """Items drawn each step for the sampled softmax. 0, or a smaller catalogue, gives the full softmax."""
-    init_std: float = Field(0.1, gt=0)
+    init_std: float = Field(0.02, gt=0)
     """Standard deviation of the initial embeddings."""
-    out_dropout: float = 0.0
-    power: float = 0.5
-    smooth: float = 0.0
 
     @property
     def graphs(self) -> GraphSpec:
@@ -62,7 +59,7 @@ class Network(nn.Module, ABC):
 
     def set_popularity(self, counts: Array) -> None:
         """Negatives are drawn in proportion to the square root of these counts."""
-        weights = np.maximum(counts, 1.0) ** self.config.power
+        weights = np.sqrt(np.maximum(counts, 1.0))
         self._chance = weights / weights.sum()
         self._cumulative = np.cumsum(self._chance)
 
@@ -83,9 +80,7 @@ class Network(nn.Module, ABC):
         embedded = self.embed(self.items(rows)).index_select(0, place)
         inputs, targets, others = embedded.split([len(part) for part in wanted])
         vectors, extra = self.encode(batch, F.dropout(inputs, self.config.dropout), step)
-        queries = self._query(F.dropout(vectors, self.config.out_dropout))
-        if self.config.smooth:
-            targets, others = F.dropout(targets, self.config.smooth), F.dropout(others, self.config.smooth)
+        queries = self._query(vectors)
         column = torch.searchsorted(negatives, batch.targets).clamp_(max=len(negatives) - 1)
         rest = _LogSumExp.apply(
             queries, pad_rows(others), pad_rows(-log_chance, -1e4), column, negatives[column] == batch.targets
@@ -114,9 +109,7 @@ class _LogSumExp(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(
-        ctx: Any, queries: Tensor, items: Tensor, bias: Tensor, column: Tensor, skip: Tensor
-    ) -> Tensor:
+    def forward(ctx: Any, queries: Tensor, items: Tensor, bias: Tensor, column: Tensor, skip: Tensor) -> Tensor:
         logits = torch.addmm(bias, queries, items.T)
         logits.scatter_add_(1, column[:, None], (skip * -1e4).to(logits.dtype)[:, None])
         most = logits.amax(1, keepdim=True)

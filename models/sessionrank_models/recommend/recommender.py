@@ -1,6 +1,7 @@
 """All the systems of one model, ranking prefixes. Validation, evaluation and serving all come through here."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -11,23 +12,51 @@ from sessionrank_models.config import Config
 from sessionrank_models.recommend import baselines
 from sessionrank_models.recommend.baselines import SessionKnnConfig
 from sessionrank_models.recommend.batch import Batch
+from sessionrank_models.recommend.features import Shortlist, ShortlistConfig, item_statistics
 from sessionrank_models.recommend.graphs import Graphs
 from sessionrank_models.recommend.index import SessionIndex
 from sessionrank_models.recommend.network import Network
 from sessionrank_models.recommend.prefixes import MAX_CLICKS, Prefixes
-from sessionrank_models.recommend.scores import DenseScores, Popularity, Scores
+from sessionrank_models.recommend.scores import DenseScores, Popularity, RerankedScores, Scores
+from sessionrank_models.rerank.elm import Elm
 
 BASELINES = ("popularity", "repeat", "session_knn")
 _CHUNK_SCORES = 12_000_000
 """Prefixes are scored in chunks whose score matrix has about this many entries."""
 
 
+@dataclass
 class Recommender:
-    def __init__(self, config: Config, counts: Array, index: SessionIndex, network: Network | None) -> None:
-        """`config` names the first stage: `network`, or a baseline."""
-        self.config, self.counts, self.index, self.network = config, counts, index, network
-        self.popularity = Popularity(counts)
-        self.knn = config if isinstance(config, SessionKnnConfig) else SessionKnnConfig()
+    config: Config
+    """Names the first stage: `network`, or a baseline."""
+    counts: Array
+    index: SessionIndex
+    network: Network | None
+    shortlist: ShortlistConfig = field(default_factory=ShortlistConfig)
+    elm: Elm | None = None
+
+    @property
+    def systems(self) -> tuple[str, ...]:
+        return (*(["two_stage"] if self.elm else []), "first_stage", *BASELINES)
+
+    @cached_property
+    def popularity(self) -> Popularity:
+        return Popularity(self.counts)
+
+    @cached_property
+    def knn(self) -> SessionKnnConfig:
+        return self.config if isinstance(self.config, SessionKnnConfig) else SessionKnnConfig()
+
+    @cached_property
+    def statistics(self) -> Array:
+        return item_statistics(self.index, self.counts)
+
+    @cached_property
+    def unit_vectors(self) -> Array:
+        if self.network is None:
+            return np.empty((len(self.counts), 0), np.float32)
+        cosine = self.network.config.similarity == "cosine"
+        return (self.item_vectors if cosine else torch.nn.functional.normalize(self.item_vectors)).cpu().numpy()
 
     @cached_property
     def item_vectors(self) -> torch.Tensor:
@@ -84,3 +113,18 @@ class Ranking:
         with torch.inference_mode():
             queries = model.network.queries(Batch.of(graphs, model.index, model.item_vectors.device))
             return DenseScores((queries @ model.item_vectors.T).cpu().numpy())
+
+    @cached_property
+    def shortlist(self) -> Shortlist:
+        model = self.recommender
+        return Shortlist.build(
+            self.prefixes, self.first_stage, self.session_knn,
+            model.index, model.statistics, model.unit_vectors, model.shortlist,
+        )  # fmt: skip
+
+    @cached_property
+    def two_stage(self) -> Scores:
+        model, shortlist = self.recommender, self.shortlist
+        assert model.elm is not None
+        scores = model.elm.scores(shortlist.lists)
+        return RerankedScores(shortlist.items, scores, self.first_stage, shortlist.first_best, model.popularity)

@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from sessionrank_models.arrays import Array, Ragged, kernel
+from sessionrank_models.arrays import Array, Ragged, insert_sorted, kernel
 
 
 class Scores(ABC):
@@ -60,16 +60,28 @@ class SparseScores(Scores):
         return cast(Array, self.values * (1 + 1e-8 * self.popularity.scores[self.items.values]))
 
 
-@kernel()
-def insert_sorted(keys: Array, scores: Array, key: int, score: float) -> None:
-    """Put a key into a short list that is kept best first. Among equal scores the larger key wins."""
-    at = len(keys)
-    while at > 0 and (score > scores[at - 1] or (score == scores[at - 1] and key > keys[at - 1])):
-        at -= 1
-        if at + 1 < len(keys):
-            keys[at + 1], scores[at + 1] = keys[at], scores[at]
-    if at < len(keys):
-        keys[at], scores[at] = key, score
+@dataclass(frozen=True)
+class RerankedScores(Scores):
+    """New scores for each prefix's shortlist. All other items follow it, in the first stage's order."""
+
+    shortlist: Ragged
+    values: Array
+    first_stage: Scores
+    first_best: Array
+    """The first stage's highest score for each prefix."""
+    popularity: Popularity
+
+    def top(self, k: int) -> tuple[Array, Array]:
+        items, values = self.shortlist, self.values
+        if k > items.lengths.min():
+            items = Ragged.union([items, Ragged.of_matrix(self.first_stage.top(k)[0])], len(self.popularity.order))
+            values = self.at(items)
+        return _sparse_top(items.offsets, items.values, values, self.popularity.order, self.popularity.scores, k)
+
+    def at(self, items: Ragged) -> Array:
+        found = self.shortlist.find(items, len(self.popularity.order))
+        ceiling = np.minimum.reduceat(self.values, self.shortlist.offsets[:-1]) - 1 - self.first_best
+        return np.where(found < 0, ceiling[items.rows] + self.first_stage.at(items), self.values[found])
 
 
 @kernel()
@@ -89,9 +101,7 @@ def _dense_top(matrix: Array, k: int) -> tuple[Array, Array]:
 
 
 @kernel()
-def _sparse_top(
-    offsets: Array, items: Array, values: Array, order: Array, rest: Array, k: int
-) -> tuple[Array, Array]:
+def _sparse_top(offsets: Array, items: Array, values: Array, order: Array, rest: Array, k: int) -> tuple[Array, Array]:
     best = np.zeros((len(offsets) - 1, k), np.int32)
     scores = np.full(best.shape, -np.inf)
     for row in range(len(best)):

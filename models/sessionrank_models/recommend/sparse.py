@@ -59,9 +59,7 @@ def softmax(links: Links, scores: Tensor, present: Tensor) -> Tensor:
         return cast(Tensor, _Softmax.apply(links, scores.contiguous(), present))
     from torch_geometric.utils import softmax
 
-    return cast(
-        Tensor, softmax(scores.masked_fill(~present, -1e30), links.target, None, links.targets) * present
-    )
+    return cast(Tensor, softmax(scores.masked_fill(~present, -1e30), links.target, None, links.targets) * present)
 
 
 def _call(function: Any, shape: tuple[int, ...], *tensors: Tensor) -> Tensor:
@@ -106,9 +104,7 @@ class _Softmax(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, links: Links, scores: Tensor, present: Tensor) -> Tensor:
         ctx.links = links
-        out = torch.from_numpy(
-            _softmax(links.target.numpy(), links.targets, scores.detach().numpy(), present.numpy())
-        )
+        out = torch.from_numpy(_softmax(links.target.numpy(), links.targets, scores.detach().numpy(), present.numpy()))
         ctx.save_for_backward(out)
         return out
 
@@ -118,9 +114,7 @@ class _Softmax(torch.autograd.Function):
         weighted = (gradient * out).numpy()
         return (
             None,
-            torch.from_numpy(
-                _softmax_back(links.target.numpy(), links.targets, out.detach().numpy(), weighted)
-            ),
+            torch.from_numpy(_softmax_back(links.target.numpy(), links.targets, out.detach().numpy(), weighted)),
             None,
         )
 
@@ -137,9 +131,7 @@ def _dots(out: Array, source_of: Array, target_of: Array, source: Array, target:
 
 
 @kernel(parallel=True, fastmath=True)
-def _spread(
-    out: Array, source_of: Array, target_of: Array, parts: Array, weights: Array, source: Array
-) -> None:
+def _spread(out: Array, source_of: Array, target_of: Array, parts: Array, weights: Array, source: Array) -> None:
     for part in numba.prange(len(parts) - 1):
         for link in range(parts[part], parts[part + 1]):
             i, j = np.uint64(source_of[link]), np.uint64(target_of[link])

@@ -2,7 +2,8 @@
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 import ray.data
@@ -14,35 +15,59 @@ _Piece = TypeVar("_Piece")
 _Result = TypeVar("_Result")
 
 
-def expand(pieces: Sequence[_Piece], function: Callable[[_Piece], Iterable[pa.Table]]) -> ray.data.Dataset:
-    """The tables that `function` makes of each piece, with a task for each piece."""
+@dataclass(frozen=True)
+class Pieces(Generic[_Piece]):
+    """A dataset of Python values, each a unit of work. Steps are lazy and parallel, and keep the order."""
 
-    def tables(batch: pa.Table) -> Iterator[pa.Table]:
-        for piece in batch["piece"].to_pylist():
-            yield from function(pickle.loads(piece))
+    dataset: ray.data.Dataset
 
-    dataset = ray.data.from_arrow([pa.table({"piece": [pickle.dumps(piece)]}) for piece in pieces])
-    context = dataset.context
-    context.enable_progress_bars = context.print_on_execution_start = False
-    context.shuffle_strategy = ShuffleStrategy.SORT_SHUFFLE_PULL_BASED
-    return dataset.map_batches(tables, batch_size=None, batch_format="pyarrow")
+    @staticmethod
+    def of(values: Iterable[_Result]) -> "Pieces[_Result]":
+        dataset = ray.data.from_arrow_refs([ray.put(_packed(value)) for value in values])
+        context = dataset.context
+        context.enable_progress_bars = context.print_on_execution_start = False
+        context.execution_options.preserve_order = True
+        context.shuffle_strategy = ShuffleStrategy.SORT_SHUFFLE_PULL_BASED
+        return Pieces(dataset)
+
+    def tables(self, function: Callable[[_Piece], Iterable[pa.Table]]) -> ray.data.Dataset:
+        """The rows of the tables that `function` makes of each piece."""
+
+        def of_batch(batch: pa.Table) -> Iterator[pa.Table]:
+            for piece in _unpacked(batch):
+                yield from function(piece)
+
+        return self.dataset.map_batches(of_batch, batch_size=None, batch_format="pyarrow")
+
+    def flat_map(self, function: Callable[[_Piece], Iterable[_Result]]) -> "Pieces[_Result]":
+        return Pieces(self.tables(lambda piece: map(_packed, function(piece))))
+
+    def map(self, function: Callable[[_Piece], _Result]) -> "Pieces[_Result]":
+        return self.flat_map(lambda piece: [function(piece)])
+
+    def materialize(self) -> "Pieces[_Piece]":
+        return Pieces(self.dataset.materialize())
+
+    def __iter__(self) -> Iterator[_Piece]:
+        for batch in self.dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
+            yield from _unpacked(batch)
 
 
-def map_pieces(
-    pieces: Sequence[_Piece], function: Callable[[_Piece], _Result], update: Update | None = None
-) -> list[_Result]:
-    """`function` of each piece, computed in parallel and returned in the pieces' order."""
+def _packed(value: object) -> pa.Table:
+    return pa.table({"piece": pa.array([pickle.dumps(value, protocol=5)], pa.large_binary())})
 
-    def result(numbered: tuple[int, _Piece]) -> list[pa.Table]:
-        value = pa.array([pickle.dumps(function(numbered[1]))], pa.large_binary())
-        return [pa.table({"number": [numbered[0]], "result": value})]
 
-    results: dict[int, _Result] = {}
-    for row in expand(list(enumerate(pieces)), result).iter_rows() if pieces else ():
-        results[row["number"]] = pickle.loads(row["result"])
-        if update:
-            update(len(results), len(pieces), "")
-    return [results[number] for number in range(len(pieces))]
+def _unpacked(batch: pa.Table) -> Iterator[Any]:
+    return (pickle.loads(piece.as_buffer()) for piece in batch["piece"])
+
+
+def map_pieces(pieces: Sequence[_Piece], function: Callable[[_Piece], _Result], update: Update) -> list[_Result]:
+    """`function` of each piece, with progress."""
+    results = []
+    for result in Pieces.of(pieces).map(function):
+        results.append(result)
+        update(len(results), len(pieces), "")
+    return results
 
 
 def map_groups(dataset: ray.data.Dataset, key: str, function: Callable[[pa.Table], Any]) -> ray.data.Dataset:

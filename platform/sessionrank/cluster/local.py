@@ -106,9 +106,7 @@ def _private_home(folder: Path) -> dict[str, str]:
         "AWS_SHARED_CREDENTIALS_FILE": home / ".aws/credentials",
         "PYTHONUSERBASE": site.getuserbase(),
     }
-    return {name: os.environ.get(name, str(path)) for name, path in still_reachable.items()} | {
-        "HOME": str(folder)
-    }
+    return {name: os.environ.get(name, str(path)) for name, path in still_reachable.items()} | {"HOME": str(folder)}
 
 
 def _with_descendants(parents: set[psutil.Process]) -> list[psutil.Process]:

@@ -38,9 +38,7 @@ def place(workers: int | Literal["auto"], smallest_batch: int, bytes_each: int) 
         wanted = min(gpus, cpus()) or min(cpus() // MAX_THREADS, int(memory // bytes_each))
         workers = max(min(wanted, smallest_batch // MIN_WORKER_BATCH), 1)
     if workers > smallest_batch:
-        raise SessionRankError(
-            f"train.workers={workers} is more than the {smallest_batch} examples of a batch"
-        )
+        raise SessionRankError(f"train.workers={workers} is more than the {smallest_batch} examples of a batch")
     if not gpus and workers * bytes_each > memory:
         raise SessionRankError(
             f"training needs {workers * bytes_each / 1e9:.1f} GB for weights and optimiser state, and there are "

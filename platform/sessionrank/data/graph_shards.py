@@ -47,9 +47,7 @@ class GraphShards:
         return Graphs.concat(graphs), np.concatenate([shard["targets"] for shard in shards])
 
 
-def build_graph_shards(
-    prepared: Prepared, spec: GraphSpec, refresh_examples: int, update: Update
-) -> GraphShards:
+def build_graph_shards(prepared: Prepared, spec: GraphSpec, refresh_examples: int, update: Update) -> GraphShards:
     """Shards of all training examples, and of the latest `refresh_examples` up to the end of validation."""
     from sessionrank.cluster.datasets import map_pieces
 
@@ -61,9 +59,7 @@ def build_graph_shards(
         }
         numbered = [(number, piece) for period in pieces.values() for number, piece in enumerate(period)]
         with storage.publishing(path, keep_existing=True) as draft:
-            sizes = iter(
-                map_pieces(numbered, partial(_build, prepared=prepared, spec=spec, folder=draft), update)
-            )
+            sizes = iter(map_pieces(numbered, partial(_build, prepared=prepared, spec=spec, folder=draft), update))
             storage.write_json(
                 draft / "sizes.json", {name: [next(sizes) for _ in period] for name, period in pieces.items()}
             )

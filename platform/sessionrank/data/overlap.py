@@ -4,12 +4,11 @@ import numpy as np
 import pyarrow as pa
 
 from sessionrank.data.vocabulary import Vocabulary
-from sessionrank_models.arrays import Array, Ragged, ranges
+from sessionrank_models.arrays import Array, Ragged, mixed, ranges
 from sessionrank_models.recommend.prefixes import MAX_CLICKS
 
 RUN = 5
 """So many sessions in a row do not recur by chance."""
-_MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
 def repeats_index(sessions: pa.Table, vocabulary: Vocabulary, index: Ragged) -> bool:
@@ -20,21 +19,15 @@ def repeats_index(sessions: pa.Table, vocabulary: Vocabulary, index: Ragged) -> 
     return bool(np.isin(_run_hashes(theirs), _run_hashes(ours)).any())
 
 
-def _mixed(values: Array) -> Array:
-    values = values.astype(np.uint64) * _MIX
-    mixed: Array = (values ^ values >> np.uint64(29)) * _MIX
-    return mixed
-
-
 def _hashes(sessions: Ragged) -> Array:
     places = ranges(np.zeros(len(sessions), np.int64), sessions.lengths)
     hashes = np.zeros(len(sessions), np.uint64)
-    np.add.at(hashes, sessions.rows, _mixed((sessions.values + np.int64(1)) * MAX_CLICKS + places))
+    np.add.at(hashes, sessions.rows, mixed((sessions.values + np.int64(1)) * MAX_CLICKS + places))
     return hashes[sessions.lengths > 1]
 
 
 def _run_hashes(hashes: Array) -> Array:
     runs = np.zeros(max(len(hashes) - RUN + 1, 0), np.uint64)
     for shift in range(RUN):
-        runs = _mixed(runs) + hashes[shift : shift + len(runs)]
+        runs = mixed(runs) + hashes[shift : shift + len(runs)]
     return runs

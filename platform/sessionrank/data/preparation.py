@@ -70,9 +70,7 @@ def _split(data: ClickData, folder: Path) -> None:
             start = int(read[source].keys["start"][part.first])
             until = start if until is None else min(start, until)
     parts["train"].insert(0, Part("train", 0, stop, until))
-    shards = [
-        shard for name, sessions in read.items() for shard in write_shards(sessions, parts[name], folder)
-    ]
+    shards = [shard for name, sessions in read.items() for shard in write_shards(sessions, parts[name], folder)]
     _check_training_part(data, [shard for shard in shards if shard.part == "train"])
     _write_summary(folder, has_clock, read, shards)
 
@@ -104,7 +102,7 @@ def _write_catalogues(prepared: Prepared, data: ClickData, vocabulary: Vocabular
         vocabulary = vocabulary.grown(seen, data.min_item_count)
         if len(vocabulary) < 2:
             raise SessionRankError(
-                f"{data.path}: the training part has fewer than two items with data.min_item_count={data.min_item_count}"
+                f"{data.path}: fewer than two items are left to train on (data.min_item_count={data.min_item_count})"
             )
         write_catalogue(
             prepared.path / period,

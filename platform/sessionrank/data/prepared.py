@@ -51,11 +51,7 @@ class Prepared:
             yield Vocabulary.from_table(storage.read_table(self.path / f"{shard.name}.items.arrow"))
 
     def last_time(self, period: Period) -> int | None:
-        return (
-            max(shard.last_time for shard in self.shards(*PARTS_OF[period]))
-            if self.summary["has_clock"]
-            else None
-        )
+        return max(shard.last_time for shard in self.shards(*PARTS_OF[period])) if self.summary["has_clock"] else None
 
     def vocabulary(self, period: Period) -> Vocabulary:
         return read_vocabulary(self.path / period)

@@ -70,7 +70,7 @@ class Part:
 def read_sessions(path: str, log: Log, scratch: Path) -> Sessions:
     buckets = max(cpus(), sum(Path(file.path).stat().st_size for file in log.files) // BUCKET_BYTES)
     tallies = [scratch / f"tally-{number}.json" for number in range(len(log.files))]
-    events = datasets.expand(list(zip(log.files, tallies, strict=True)), partial(_read_file, buckets=buckets))
+    events = datasets.Pieces.of(zip(log.files, tallies, strict=True)).tables(partial(_read_file, buckets=buckets))
     events = events.materialize()
     skipped = sum((Counter(storage.read_json(tally)) for tally in tallies), Counter[str]())
     for tally in tallies:
@@ -117,9 +117,7 @@ def _read_file(piece: tuple[LogFile, Path], buckets: int) -> Iterator[pa.Table]:
     for events in read_events(file, skipped):
         keys = events["session"].combine_chunks().dictionary_encode()
         hashes = pd.util.hash_array(keys.dictionary.to_numpy(zero_copy_only=False), categorize=False)
-        yield events.append_column(
-            "bucket", pa.array((hashes % buckets).astype(np.int32)[keys.indices.to_numpy()])
-        )
+        yield events.append_column("bucket", pa.array((hashes % buckets).astype(np.int32)[keys.indices.to_numpy()]))
     storage.write_json(tally, skipped)
 
 

@@ -40,9 +40,7 @@ class Vocabulary:
     def plus(self, others: Iterable["Vocabulary"]) -> "Vocabulary":
         total = self
         for other in others:
-            total = self.of_clicks(
-                pa.concat_arrays([total.ids, other.ids]), np.append(total.counts, other.counts)
-            )
+            total = self.of_clicks(pa.concat_arrays([total.ids, other.ids]), np.append(total.counts, other.counts))
         return total
 
     def grown(self, seen: "Vocabulary", min_count: int) -> "Vocabulary":

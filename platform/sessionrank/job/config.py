@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from sessionrank_models.config import Config
+from sessionrank_models.rerank.elm import ElmConfig
 
 Count = Annotated[int, Field(ge=1)]
 
@@ -16,7 +17,7 @@ class TrainConfig(Config):
     """The most passes over the training data. `auto` takes more of them on a small log."""
     batch_size: Count | Literal["auto"] = "auto"
     """Examples in a step, over all workers. `auto` grows with the log, from 64 to 1,024."""
-    learning_rate: float = Field(3e-3, gt=0, le=10)
+    learning_rate: float = Field(5e-3, gt=0, le=10)
     """Adam's rate at the first step."""
     schedule: Literal["linear", "constant"] = "linear"
     """Whether the rate falls to 0 at the last step."""
@@ -36,5 +37,6 @@ class TrainConfig(Config):
     """Within an epoch, save a checkpoint this often."""
 
 
-class RerankConfig(Config):
-    name: Literal["none"] = "none"
+class RerankConfig(ElmConfig):
+    name: Literal["elm", "none"] = "elm"
+    """The second stage. With `none` the job's model is served, whatever the baselines do."""

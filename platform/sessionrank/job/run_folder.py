@@ -59,22 +59,16 @@ def claim(path: Path, job: Job, inputs: Mapping[str, str]) -> Iterator[RunFolder
         for draft in list(path.rglob(f".*{storage.PARTIAL}")):
             storage.remove(draft)
         if not identity.exists():
-            storage.write_json(
-                identity, {"format_version": FORMAT_VERSION, "inputs": inputs, "job": _recipe(job)}
-            )
+            storage.write_json(identity, {"format_version": FORMAT_VERSION, "inputs": inputs, "job": _recipe(job)})
         if not folder.metrics.exists():
             with storage.publishing(path / "job.yaml") as draft:
-                draft.write_text(
-                    yaml.safe_dump(job.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
-                )
+                draft.write_text(yaml.safe_dump(job.model_dump(mode="json"), sort_keys=False, allow_unicode=True))
         try:
             yield folder
         except SessionRankError:
             # A job that was refused before it trained leaves the folder free for the corrected one.
             if not folder.model.exists() and not any(folder.checkpoints.rglob("*.safetensors")):
-                for own in (
-                    [path] if is_new else [folder.prepared, folder.checkpoints, path / "job.yaml", identity]
-                ):
+                for own in [path] if is_new else [folder.prepared, folder.checkpoints, path / "job.yaml", identity]:
                     storage.remove(own)
             raise
 

@@ -8,14 +8,14 @@ from pydantic import Field, SerializeAsAny, ValidationError, ValidationInfo, fie
 
 from sessionrank.errors import SessionRankError
 from sessionrank.job import settings
-from sessionrank.job.config import RerankConfig, TrainConfig
+from sessionrank.job.config import TrainConfig
 from sessionrank.storage import PathLike, local_path
 from sessionrank.tasks import TaskName, get_task
 from sessionrank_models.config import Config
 
 
 class Job(Config):
-    """Everything that decides a run. The task decides which keys `data` has, and `model.name` those of `model`.
+    """All that decides a run. The task gives the keys of `data` and `rerank`, and `model.name` those of `model`.
 
     >>> Job(data={"path": "clicks.csv"}, model={"layers": 2}).model.name
     'mhgnn-li'
@@ -26,18 +26,19 @@ class Job(Config):
     data: SerializeAsAny[Config] = Field(default={}, validate_default=True)
     model: SerializeAsAny[Config] = Field(default={}, validate_default=True)
     train: TrainConfig = TrainConfig()
-    rerank: RerankConfig = RerankConfig()
+    rerank: SerializeAsAny[Config] = Field(default={}, validate_default=True)
 
-    @field_validator("data", "model", mode="before")
+    @field_validator("data", "model", "rerank", mode="before")
     @classmethod
     def _typed_by_task(cls, value: Any, info: ValidationInfo) -> Any:
         if "task" not in info.data:
             return Config()
         task = get_task(info.data["task"])
         value = value.model_dump() if isinstance(value, Config) else value
-        return (task.data if info.field_name == "data" else model_config(task.models, value)).model_validate(
-            value
+        config = (
+            model_config(task.models, value) if info.field_name == "model" else getattr(task, info.field_name or "")
         )
+        return config.model_validate(value)
 
 
 def model_config(models: Sequence[type[Config]], section: Any) -> type[Config]:
@@ -58,9 +59,7 @@ def load_job(job: Job | Mapping[str, Any] | PathLike | None, overrides: Iterable
         job = job.model_dump()
     elif job is not None and not isinstance(job, Mapping):
         job = settings.read_settings(local_path(job))
-    given = settings.with_absolute_paths(
-        settings.merged(job or {}, settings.parse_words(overrides)), Path.cwd()
-    )
+    given = settings.with_absolute_paths(settings.merged(job or {}, settings.parse_words(overrides)), Path.cwd())
     try:
         return Job.model_validate(given)
     except ValidationError as error:
@@ -71,7 +70,7 @@ def _keys(given: Mapping[str, Any]) -> list[str]:
     keys = list(settings.dotted_keys(Job))
     try:
         task = get_task(given.get("task", "recommend"))
-        keys += settings.dotted_keys(task.data, "data.")
+        keys += [*settings.dotted_keys(task.data, "data."), *settings.dotted_keys(task.rerank, "rerank.")]
         keys += settings.dotted_keys(model_config(task.models, given.get("model", {})), "model.")
     except (ValueError, SessionRankError):  # the task or the model's name is itself the fault
         pass

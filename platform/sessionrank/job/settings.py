@@ -35,9 +35,7 @@ def read_settings(path: Path) -> Settings:
         raise SessionRankError(not_a_job) from None
     if not isinstance(settings, dict) or (len(settings) == 1 and None in settings.values()):
         raise SessionRankError(not_a_job)
-    return with_absolute_paths(
-        {str(key): value for key, value in settings.items() if value is not None}, path.parent
-    )
+    return with_absolute_paths({str(key): value for key, value in settings.items() if value is not None}, path.parent)
 
 
 def parse_words(words: Iterable[str]) -> Settings:
@@ -93,11 +91,7 @@ def dotted_keys(config: type[BaseModel], prefix: str = "") -> Iterator[str]:
 def suggestion(word: str, choices: Iterable[str]) -> str:
     choices = list(choices)
     elsewhere = [choice for choice in choices if choice.rpartition(".")[2] == word.rpartition(".")[2]]
-    nearest = (
-        get_close_matches(word.lower(), choices, 1, 0.85)
-        or elsewhere
-        or get_close_matches(word, choices, 1, 0.5)
-    )
+    nearest = get_close_matches(word.lower(), choices, 1, 0.85) or elsewhere or get_close_matches(word, choices, 1, 0.5)
     return f"; did you mean {nearest[0]}?" if nearest else ""
 
 
@@ -115,8 +109,6 @@ def explain(error: ValidationError, keys: Iterable[str], prefix: str = "") -> Se
     if faults[0]["type"] == "missing":
         return SessionRankError(f"{key} is required")
     same_key = (fault for fault in faults if [str(part) for part in fault["loc"][: len(place)]] == place)
-    reasons = dict.fromkeys(
-        fault["msg"].removeprefix("Value error, ").removeprefix("Input ") for fault in same_key
-    )
+    reasons = dict.fromkeys(fault["msg"].removeprefix("Value error, ").removeprefix("Input ") for fault in same_key)
     given = "" if isinstance(faults[0]["input"], Mapping) else f"={str(faults[0]['input'])[:60]!r}"
     return SessionRankError(f"{key}{given}: {', or '.join(list(reasons)[:3])}".removeprefix(": "))

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.responses import Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from pydantic import ValidationError
 from pydantic_core import to_json
 
-from sessionrank.serving.model import MAX_REQUEST_BYTES, Model, Reply, first_fault
+from sessionrank.errors import SessionRankError
+from sessionrank.serving.model import MAX_REQUEST_BYTES, Model, Reply, validated
 
 API_KEY = "SESSIONRANK_API_KEY"
 
@@ -27,18 +27,12 @@ def build_api(models: Mapping[str, Model[Any]]) -> FastAPI:
 
     @api.get("/v1/models", dependencies=guard)
     async def list_models() -> dict[str, list[dict[str, str]]]:
-        return {
-            "models": [
-                {"name": name, "task": m.folder.task, "version": m.version} for name, m in models.items()
-            ]
-        }
+        return {"models": [{"name": name, "task": m.folder.task, "version": m.version} for name, m in models.items()]}
 
     for task in sorted({model.folder.task for model in models.values()}):
         of_task = {name: model for name, model in models.items() if model.folder.task == task}
         schema = next(iter(of_task.values())).request_type.model_json_schema()
-        body = {
-            "requestBody": {"required": True, "content": {"application/json": {"schema": _inlined(schema)}}}
-        }
+        body = {"requestBody": {"required": True, "content": {"application/json": {"schema": _inlined(schema)}}}}
         api.post(f"/v1/{task}", name=task, dependencies=guard, response_model=Reply, openapi_extra=body)(
             _route(of_task)
         )
@@ -50,12 +44,13 @@ def _route(models: Mapping[str, Model[Any]]) -> Callable[[Request], Awaitable[Re
 
     async def rank(http: Request) -> Response:
         try:
-            request = models[default].request_type.model_validate_json(await _body(http))
-        except ValidationError as error:
-            raise HTTPException(422, first_fault(error)) from None
-        name = request.model or default
-        if name not in models:
-            raise HTTPException(404, f"no such model; this route has {', '.join(models)}")
+            request = validated(models[default].request_type, await _body(http))
+            name = request.model or default
+            if name not in models:
+                raise HTTPException(404, f"no such model; this route has {', '.join(models)}")
+            models[name].check(request)
+        except SessionRankError as error:
+            raise HTTPException(422, str(error)) from None
         (reply,) = models[name].answer([request])
         return Response(to_json(reply | {"model": name}), media_type="application/json")
 
@@ -75,9 +70,7 @@ async def _require_key(
     given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
 ) -> None:
     if not given or not secrets.compare_digest(given.credentials.encode(), os.environ[API_KEY].encode()):
-        raise HTTPException(
-            401, "send the API key as `Authorization: Bearer KEY`", {"WWW-Authenticate": "Bearer"}
-        )
+        raise HTTPException(401, "send the API key as `Authorization: Bearer KEY`", {"WWW-Authenticate": "Bearer"})
 
 
 def _inlined(schema: Any, definitions: Mapping[str, Any] | None = None) -> Any:

@@ -26,9 +26,7 @@ _REPLY_COLUMNS = {
 }
 
 
-def predict(
-    model: storage.PathLike, requests: storage.PathLike, out: storage.PathLike, k: int | None = None
-) -> int:
+def predict(model: storage.PathLike, requests: storage.PathLike, out: storage.PathLike, k: int | None = None) -> int:
     """Rank every request of a JSON Lines or Parquet file. Returns their number.
 
     `out` is Parquet if its name ends so, and JSON Lines if not. It appears only once it is complete.
@@ -40,18 +38,12 @@ def predict(
     if not source.is_file():
         raise SessionRankError(f"{source}: no such file")
     if target.is_dir() or (target.exists() and target.samefile(source)):
-        raise SessionRankError(
-            f"{target} is {'a folder' if target.is_dir() else 'the input'}; choose another --out"
-        )
+        raise SessionRankError(f"{target} is {'a folder' if target.is_dir() else 'the input'}; choose another --out")
     loaded: Model[Any] = load(model)
     parsed = _requests(loaded, source, k)
     batches = (loaded.answer(batch) for batch in iter(lambda: list(islice(parsed, BATCH)), []))
     with storage.publishing(target) as draft:
-        return (
-            _write_parquet(draft, batches)
-            if target.suffix.lower() == ".parquet"
-            else _write_lines(draft, batches)
-        )
+        return _write_parquet(draft, batches) if target.suffix.lower() == ".parquet" else _write_lines(draft, batches)
 
 
 def _requests(model: Model[Any], path: Path, k: int | None) -> Iterator[Request]:
@@ -92,10 +84,7 @@ def _write_parquet(path: Path, batches: Iterable[list[Reply]]) -> int:
     count, schema = 0, pa.schema({"id": pa.string()} | _REPLY_COLUMNS)
     with pq.ParquetWriter(path, schema) as writer:
         for replies in batches:
-            rows = [
-                {"unknown": [], "fallback": False, **r, "id": str(r["id"]) if "id" in r else None}
-                for r in replies
-            ]
+            rows = [{"unknown": [], "fallback": False, **r, "id": str(r["id"]) if "id" in r else None} for r in replies]
             writer.write_table(pa.Table.from_pylist(rows, schema))
             count += len(replies)
     return count

@@ -57,16 +57,17 @@ class Model(ABC, Generic[_Request]):
     def __init__(self, folder: ModelFolder) -> None:
         self.folder = folder
         self.name: str = folder.manifest["model"]["name"]
+        self.served: str = folder.manifest["served"]
         self.version = folder.version
 
     def parse(self, request: dict[str, Any] | bytes) -> _Request:
         """Check a request, given as JSON or as plain values. `answer` accepts whatever this returns."""
-        try:
-            if isinstance(request, bytes):
-                return self.request_type.model_validate_json(request)
-            return self.request_type.model_validate(request)
-        except ValidationError as error:
-            raise SessionRankError(first_fault(error)) from None
+        parsed = validated(self.request_type, request)
+        self.check(parsed)
+        return parsed
+
+    def check(self, request: _Request) -> None:
+        """Refuse a well-formed request that does not fit this model."""
 
     @abstractmethod
     def answer(self, requests: Sequence[_Request]) -> list[Reply]:
@@ -83,9 +84,15 @@ class Model(ABC, Generic[_Request]):
         return reply
 
 
-def first_fault(error: ValidationError) -> str:
-    fault = error.errors()[0]
-    return f"{'.'.join(str(part)[:60] for part in fault['loc'])}: {fault['msg']}".removeprefix(": ")
+def validated(request_type: type[_Request], request: dict[str, Any] | bytes | bytearray) -> _Request:
+    try:
+        if isinstance(request, dict):
+            return request_type.model_validate(request)
+        return request_type.model_validate_json(request)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(str(part)[:60] for part in fault["loc"])
+        raise SessionRankError(f"{place}: {fault['msg']}".removeprefix(": ")) from None
 
 
 def load(model: storage.PathLike) -> Any:

@@ -11,6 +11,7 @@ from sessionrank.errors import SessionRankError
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
+ELM = "elm.safetensors"
 
 
 @dataclass(frozen=True)

@@ -76,9 +76,7 @@ def _checked_address(host: str, port: int) -> str:
     try:
         family, *_, (address, *_) = socket.getaddrinfo("127.0.0.1" if host == "localhost" else host, port)[0]
         if not ip_address(address).is_loopback and not os.environ.get(API_KEY):
-            raise SessionRankError(
-                f"--host {host} can be reached from other machines, so set {API_KEY} first"
-            )
+            raise SessionRankError(f"--host {host} can be reached from other machines, so set {API_KEY} first")
         socket.create_server((address, port), family=family).close()
     except OSError as error:
         raise SessionRankError(f"cannot listen on {host}:{port}: {error.strerror}") from None

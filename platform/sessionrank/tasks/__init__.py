@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from sessionrank.serving.model_folder import ModelFolder
     from sessionrank_models.config import Config
 
-TaskName = Literal["recommend"]
+TaskName = Literal["recommend", "rerank"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Task:
     """The job's `data` section."""
     models: "Sequence[type[Config]]"
     """The job's possible `model` sections, the default first."""
+    rerank: "type[Config]"
+    """The job's `rerank` section."""
     check: "Callable[[Job], dict[str, str]]"
     """Refuses what can be refused quickly, and returns the fingerprint of each input by its job key."""
     run: "Callable[[Job, RunFolder, Progress], dict[str, Any]]"
@@ -40,3 +42,9 @@ def get_task(name: object) -> Task:
     if name not in get_args(TaskName):
         raise SessionRankError(f"this version of sessionrank has no task {name!r}")
     return cast(Task, import_module(f"{__name__}.{name}.task").TASK)
+
+
+def input_paths(job: "Job") -> dict[str, str]:
+    """The job's data, by job key."""
+    paths = job.data.model_dump(include={"path", "validation_path", "test_path"}, exclude_none=True)
+    return {f"data.{key}": path for key, path in paths.items()}

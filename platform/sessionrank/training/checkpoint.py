@@ -13,6 +13,7 @@ from torch import Tensor
 
 from sessionrank.errors import SessionRankError
 from sessionrank.storage import publishing
+from sessionrank_models.rerank.elm import Elm, ElmConfig
 from sessionrank_models.step import Stepper
 
 
@@ -33,9 +34,7 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, 
     with publishing(path) as draft:
         draft.touch()
         usual = draft.stat().st_mode
-        save_file(
-            {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, draft, metadata
-        )
+        save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, draft, metadata)
         draft.chmod(usual)  # safetensors lets only the owner read, and a server often runs as another user
 
 
@@ -64,3 +63,13 @@ def load_checkpoint(path: Path, stepper: Stepper) -> State:
     moments = {int(parameter): values for parameter, values in groups.items()}
     stepper.optimizer.load_state_dict(stepper.optimizer.state_dict() | {"state": moments})
     return State(**json.loads(metadata["state"]))
+
+
+def save_elm(path: Path, elm: Elm) -> None:
+    tensors = {name: tensor.clone() for name, tensor in elm.tensors().items()}
+    save_tensors(path, tensors, {"config": elm.config.model_dump_json(include=set(ElmConfig.model_fields))})
+
+
+def load_elm(path: Path) -> Elm:
+    tensors, metadata = load_tensors(path)
+    return Elm(ElmConfig.model_validate_json(metadata["config"]), **tensors)

@@ -78,6 +78,4 @@ class Phase:
     def smallest_batch(self, seed: int) -> int:
         """A window is cut into batches of equal size, so that no worker is left without examples."""
         windows = (window for epoch in range(self.epochs) for window in self.windows(seed, epoch))
-        return min(
-            sum(self.course.sizes[shard] for shard in shards) // batches for shards, batches in windows
-        )
+        return min(sum(self.course.sizes[shard] for shard in shards) // batches for shards, batches in windows)

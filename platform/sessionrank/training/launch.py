@@ -28,9 +28,7 @@ from sessionrank.training.loop import Loop
 _STATUS = "status.json"
 
 
-def train(
-    phases: Sequence[Phase], config: TrainConfig, parameters: int, progress: Progress
-) -> list[dict[str, Any]]:
+def train(phases: Sequence[Phase], config: TrainConfig, parameters: int, progress: Progress) -> list[dict[str, Any]]:
     """Run, in order, the phases that have not ended. Returns the report of each."""
     if left := [phase for phase in phases if not phase.report.exists()]:
         smallest_batch = min(phase.smallest_batch(config.seed) for phase in left)
@@ -106,10 +104,7 @@ class _FileRendezvous(Backend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         workers, backend, file = len(worker_group), backend_config.backend, backend_config.file
         ray.get(
-            [
-                worker_group.execute_single_async(rank, _join, backend, file, rank, workers)
-                for rank in range(workers)
-            ]
+            [worker_group.execute_single_async(rank, _join, backend, file, rank, workers) for rank in range(workers)]
         )
 
 

@@ -30,9 +30,7 @@ class Loop:
         self.phase, self.config, self.update = phase, config, update
         torch.manual_seed(config.seed)
         network = phase.course.network().to(device)
-        self.stepper = Stepper(
-            network, seed=config.seed, weight_decay=config.weight_decay, precision=config.precision
-        )
+        self.stepper = Stepper(network, seed=config.seed, weight_decay=config.weight_decay, precision=config.precision)
         self.state = load_checkpoint(phase.checkpoint, self.stepper) if phase.checkpoint.exists() else State()
         self._epochs = [phase.windows(config.seed, epoch) for epoch in range(phase.epochs)]
         self._steps = [sum(batches for _, batches in windows) for windows in self._epochs]
@@ -42,10 +40,7 @@ class Loop:
     def run(self) -> None:
         """Train to the end, from the checkpoint if there is one, and leave the weights and the report."""
         state = self.state
-        while (
-            len(state.history) < self.phase.epochs
-            and len(state.history) - state.best_epoch < self.config.patience
-        ):
+        while len(state.history) < self.phase.epochs and len(state.history) - state.best_epoch < self.config.patience:
             self._train_epoch(len(state.history))
             self._close_epoch()
         if self.stepper.rank == 0:
@@ -63,9 +58,7 @@ class Loop:
             if state.step % REPORT_STEPS == 0 or state.step == last_step:
                 (loss,) = self._sum([float(torch.stack(losses).sum())])
                 if not math.isfinite(loss):
-                    raise SessionRankError(
-                        f"training diverged by step {state.step}; lower train.learning_rate"
-                    )
+                    raise SessionRankError(f"training diverged by step {state.step}; lower train.learning_rate")
                 state.epoch_loss += loss
                 state.seconds += time.perf_counter() - started
                 speed = f"{state.examples / state.seconds:,.0f} examples/s"
@@ -100,9 +93,7 @@ class Loop:
                 )
             score = total / count
         epoch = len(state.history) + 1
-        state.history.append(
-            {"epoch": epoch, "loss": state.epoch_loss / self._steps[epoch - 1], "score": score}
-        )
+        state.history.append({"epoch": epoch, "loss": state.epoch_loss / self._steps[epoch - 1], "score": score})
         state.epoch_loss = 0.0
         if score is None or state.best_score is None or score >= state.best_score:
             state.best_epoch, state.best_score = epoch, score

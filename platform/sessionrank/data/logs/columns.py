@@ -51,17 +51,15 @@ class Roles:
 
     def within(self, source: Source) -> "Roles":
         """The same columns as another file of the log spells them."""
-        found = {
-            role: tuple(_find(source, role, name) for name in names) for role, names in vars(self).items()
-        }
+        found = {role: tuple(find_column(source, role, name) for name in names) for role, names in vars(self).items()}
         return replace(self, **found)
 
 
 def is_header(cells: Sequence[str], columns: Columns) -> bool:
     """Whether a row names two columns that are usual, or that the job names."""
     named = [column for role in Columns.model_fields for column in _given(columns, role) or ()]
-    known = {*" ".join(USUAL_NAMES.values()).split(), *(_plain(c) for c in named if isinstance(c, str))}
-    return len(known.intersection(map(_plain, cells)) - {""}) > 1
+    known = {*" ".join(USUAL_NAMES.values()).split(), *(plain_name(c) for c in named if isinstance(c, str))}
+    return len(known.intersection(map(plain_name, cells)) - {""}) > 1
 
 
 def choose_roles(source: Source, columns: Columns, sample: Sample, needs_event: bool) -> Roles:
@@ -69,7 +67,7 @@ def choose_roles(source: Source, columns: Columns, sample: Sample, needs_event: 
     if columns == Columns() and _is_yoochoose(source, sample):
         columns = Columns(session=0, time=1, item=2)
     given = {
-        role: tuple(_find(source, role, column) for column in chosen)
+        role: tuple(find_column(source, role, column) for column in chosen)
         for role in Columns.model_fields
         if (chosen := _given(columns, role)) is not None
     }
@@ -86,13 +84,9 @@ def choose_roles(source: Source, columns: Columns, sample: Sample, needs_event: 
     needed = {"session": session or user, "item": item} | ({"event": event} if needs_event else {})
     if missing := [role for role, names in needed.items() if not names]:
         keys = " and ".join(f"data.columns.{role}" for role in missing)
-        raise SessionRankError(
-            f"{source.path}: found no {' or '.join(missing)} column; set {keys} ({_has(source)})"
-        )
+        raise SessionRankError(f"{source.path}: found no {' or '.join(missing)} column; set {keys} ({_has(source)})")
     if set(item) & {*session, *user}:
-        raise SessionRankError(
-            f"{source.path}: column {show(item[0])} cannot be both the session and the item"
-        )
+        raise SessionRankError(f"{source.path}: column {show(item[0])} cannot be both the session and the item")
     others = [name for name in free.names if name not in (*session, *user, *item)]
     time = given["time"] if "time" in given else _usual_time(replace(free, names=tuple(others)), sample)
     if user and not time:
@@ -104,10 +98,10 @@ def choose_roles(source: Source, columns: Columns, sample: Sample, needs_event: 
 
 
 def usual_columns(source: Source, role: str) -> list[str]:
-    return [name for name in source.names if _plain(name) in USUAL_NAMES[role].split()]
+    return [name for name in source.names if plain_name(name) in USUAL_NAMES[role].split()]
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     """A name without case, spacing, or the type that RecBole's files append."""
     return re.sub(r":(token|float)$|[\W_]", "", name.casefold())
 
@@ -129,50 +123,43 @@ def _has(source: Source) -> str:
     return f"its columns are {show_all(source.names)}"
 
 
-def _find(source: Source, role: str, column: Column) -> str:
+def find_column(source: Source, role: str, column: Column) -> str:
     if isinstance(column, int):
         matches = list(source.names[column : column + 1])
     else:
         matches = (
-            [column] if column in source.names else [n for n in source.names if _plain(n) == _plain(column)]
+            [column] if column in source.names else [n for n in source.names if plain_name(n) == plain_name(column)]
         )
     if not matches:
-        raise SessionRankError(
-            f"{source.path}: no column {show(column)} for data.columns.{role} ({_has(source)})"
-        )
+        raise SessionRankError(f"{source.path}: no column {show(column)} for data.columns.{role} ({_has(source)})")
     if len(matches) > 1 or source.names.count(matches[0]) > 1:
-        raise SessionRankError(
-            f"{source.path}: several columns are named {show(matches[0])}; rename all but one"
-        )
+        raise SessionRankError(f"{source.path}: several columns are named {show(matches[0])}; rename all but one")
     return matches[0]
 
 
 def _usual(source: Source, role: str) -> tuple[str, ...]:
     matches = usual_columns(source, role)
-    matches = [name for name in matches if _plain(name) == USUAL_NAMES[role].split()[0]] or matches
+    matches = [name for name in matches if plain_name(name) == USUAL_NAMES[role].split()[0]] or matches
     if len(set(matches)) > 1:
         key = "time" if role == "date" else role
         raise SessionRankError(
             f"{source.path}: {show_all(matches)} could each be the {role} column; set data.columns.{key}"
         )
-    return tuple(_find(source, role, name) for name in matches)
+    return tuple(find_column(source, role, name) for name in matches)
 
 
 def _usual_time(source: Source, sample: Sample) -> tuple[str, ...]:
     time = _usual(source, "time")
     if time and _mostly(sample[time[0]], _MOMENT):
         return time
-    by_name = {_plain(name): name for name in source.names}
+    by_name = {plain_name(name): name for name in source.names}
     calendar: tuple[str, ...] = ()
     for part in _CALENDAR:
         if part not in by_name:
             break
         calendar += (by_name[part],)
     date = _usual(source, "date")
-    if (
-        date
-        and (clocks := [name for name in source.names if _mostly(sample[name], _CLOCK)]) == list(time) != []
-    ):
+    if date and (clocks := [name for name in source.names if _mostly(sample[name], _CLOCK)]) == list(time) != []:
         return (*date, *clocks)
     if date and time:
         raise SessionRankError(
@@ -188,7 +175,7 @@ def _usual_time(source: Source, sample: Sample) -> tuple[str, ...]:
         return found
     # Falling back to file order beside a time under an unusual name would be silently wrong.
     for name in source.names:
-        if re.search("time(?!frame)|date", _plain(name)) or _mostly(sample[name], f"{_MOMENT}|{_CLOCK}"):
+        if re.search("time(?!frame)|date", plain_name(name)) or _mostly(sample[name], f"{_MOMENT}|{_CLOCK}"):
             raise SessionRankError(
                 f"{source.path}: {show(name)} may be the time of each event; set data.columns.time="
                 f"{name if name.isdigit() else show(name)}, or data.columns.time=[] to go by row order"

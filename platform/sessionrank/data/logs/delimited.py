@@ -82,9 +82,7 @@ class Delimited(Source):
             pyarrow.csv.ReadOptions(
                 column_names=names, skip_rows=self.start, block_size=BLOCK_BYTES // 2, use_threads=False
             ),
-            pyarrow.csv.ParseOptions(
-                delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False
-            ),
+            pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary())),
         )
 

@@ -64,9 +64,7 @@ def usable_rows(file: LogFile, raw: Block, skipped: Counter[str]) -> Block:
         if not (roles.time == (name,) and pa.types.is_timestamp(columns[name].type)):
             expected = "UTF-8 text or an exact number; save the file as UTF-8, and long ids as text"
             exact = name not in roles.time
-            columns[name] = _convert(
-                file, raw, (name,), columns[name], _exact_text if exact else as_text, expected
-            )
+            columns[name] = _convert(file, raw, (name,), columns[name], _exact_text if exact else as_text, expected)
             if file.source.format == "csv" or name not in (*roles.key, *roles.item):
                 columns[name] = pc.utf8_trim_whitespace(columns[name])
 
@@ -80,9 +78,7 @@ def usable_rows(file: LogFile, raw: Block, skipped: Counter[str]) -> Block:
     no_item = among(roles.item)
     reasons = {
         "blank row": no_item & among(roles.key[:1]) & (among(roles.time) if roles.time else True),
-        "repeated header": among(roles.item, roles.item)
-        & among(roles.key, roles.key)
-        & (not roles.item[0].isdigit()),
+        "repeated header": among(roles.item, roles.item) & among(roles.key, roles.key) & (not roles.item[0].isdigit()),
     }
     if file.events is not None:
         columns[roles.event[0]] = pc.utf8_lower(columns[roles.event[0]])
@@ -115,11 +111,7 @@ def to_events(file: LogFile, block: Block, first_row: int) -> pa.Table:
         order = _convert(file, block, roles.order, block.columns[roles.order[0]], _whole, expected)
     keys = [block.columns[name] for name in roles.key]
     if len(keys) > 1:  # escaped, so that different ids never join into the same one
-        keys = [
-            pc.binary_join_element_wise(
-                *(pc.replace_substring_regex(k, r"[/\\]", r"\\\0") for k in keys), "/"
-            )
-        ]
+        keys = [pc.binary_join_element_wise(*(pc.replace_substring_regex(k, r"[/\\]", r"\\\0") for k in keys), "/")]
     target = block.columns[TARGET] if isinstance(file.source, Pickle) else np.ones(count, bool)
     rows = np.arange(first_row, first_row + count)
     return pa.table([keys[0], block.columns[roles.item[0]], time, order, rows, target], schema=EVENT_SCHEMA)

@@ -42,9 +42,7 @@ class JsonLines(Source):
             for numbers, lines in _chunks(self.path, BLOCK_BYTES):
                 db.register("lines", pa.table({"line": lines}))
                 query = "SELECT json_transform(CASE WHEN json_valid(line) THEN line END, $1) FROM lines"
-                records = (
-                    db.sql(query, params=[json.dumps(shape)]).to_arrow_table().column(0).combine_chunks()
-                )
+                records = db.sql(query, params=[json.dumps(shape)]).to_arrow_table().column(0).combine_chunks()
                 at = pc.index(pc.and_(records.is_valid(), pc.starts_with(lines, "{")), False).as_py()
                 if at >= 0:
                     raise _not_an_object(self.path, numbers[at].as_py(), lines[at].as_py())
@@ -109,6 +107,4 @@ def _chunks(path: str, size: int) -> Iterator[tuple[pa.Array, pa.Array]]:
 
 
 def _not_an_object(path: str, number: int, line: str) -> SessionRankError:
-    return SessionRankError(
-        f"{path}, row {number}: {show(line)} is not a whole JSON object; write one on each line"
-    )
+    return SessionRankError(f"{path}, row {number}: {show(line)} is not a whole JSON object; write one on each line")

@@ -113,9 +113,7 @@ def _heads(files: list[LogFile]) -> _Heads:
     if not heads:
         raise no_events(files[0].path, skipped)
     if files[0].events:
-        seen = {
-            kind.lower() for f, head in heads for kind in head.columns[f.roles.event[0]].unique().to_pylist()
-        }
+        seen = {kind.lower() for f, head in heads for kind in head.columns[f.roles.event[0]].unique().to_pylist()}
         for kind in sorted(set(files[0].events) - seen):
             if close := get_close_matches(kind, seen - set(files[0].events), 1, 0.85):
                 raise SessionRankError(f"data.events names {show(kind)}, but the log has {show(close[0])}")

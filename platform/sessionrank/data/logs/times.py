@@ -58,9 +58,7 @@ def scaled(text: pa.Array, decimals: int) -> pa.Array:
     """Numbers times 10**decimals, as integers. No float is involved, so no digit is lost."""
     if pc.all(pc.ascii_is_decimal(text)).as_py():
         return pc.multiply_checked(text.cast(pa.int64()), 10**decimals)
-    if not pc.all(
-        pc.match_substring_regex(text, r"^[-+]?\d{1,19}(\.\d{0,19}|,\d+)?([eE][-+]?[01]?\d)?$")
-    ).as_py():
+    if not pc.all(pc.match_substring_regex(text, r"^[-+]?\d{1,19}(\.\d{0,19}|,\d+)?([eE][-+]?[01]?\d)?$")).as_py():
         raise ValueError("not a number")
     if pc.match_substring(text, ",").true_count:  # after more than three digits, a comma is a decimal one
         text = pc.replace_substring_regex(text, r"^(\d{4,}),", r"\1.")
@@ -172,6 +170,4 @@ def _check_pattern(pattern: str) -> None:
             raise ValueError("expected a pattern such as '%d/%m/%Y', or one of s, ms, us, ns and excel")
         _strptime(pa.array([""]), pattern)
     except (duckdb.Error, ValueError) as error:
-        raise SessionRankError(
-            f"data.time_format {show(pattern)} is not valid: {first_line(error)}"
-        ) from error
+        raise SessionRankError(f"data.time_format {show(pattern)} is not valid: {first_line(error)}") from error

@@ -12,10 +12,10 @@ from sessionrank.cluster.datasets import map_pieces
 from sessionrank.evaluation.metrics import CUTOFFS, DEPTH, means, rank_metrics, summarise, target_ranks
 from sessionrank.progress import Update
 from sessionrank.serving.model_folder import ModelFolder
+from sessionrank.tasks.recommend.course import VALIDATION_METRIC
 from sessionrank.tasks.recommend.held_out import HeldOut
 from sessionrank.tasks.recommend.model import RecommendModel
 from sessionrank_models.arrays import Array, offsets_of
-from sessionrank_models.recommend.recommender import BASELINES
 
 SHORT_SESSION = 5
 
@@ -36,10 +36,7 @@ def rank_held_out(folder: ModelFolder, pieces: Sequence[HeldOut], update: Update
         result.examples.set_column(0, "session", pa.array(result.examples["session"].to_numpy() + first))
         for result, first in zip(results, firsts, strict=False)
     ]
-    places = {
-        system: np.minimum.reduce([r.best_places[system] for r in results])
-        for system in results[0].best_places
-    }
+    places = {system: np.minimum.reduce([r.best_places[system] for r in results]) for system in results[0].best_places}
     return Ranked(pa.concat_tables(tables), places)
 
 
@@ -48,14 +45,18 @@ def _rank_piece(piece: HeldOut, folder: ModelFolder) -> Ranked:
     examples = piece.examples(model.vocabulary)
     columns = {"session": examples.session, "position": examples.position, "known": examples.targets >= 0}
     places = {}
-    for system, (items, scores) in model.recommender.top(
-        examples.prefixes, ("first_stage", *BASELINES), DEPTH
-    ).items():
+    for system, (items, scores) in model.recommender.top(examples.prefixes, model.recommender.systems, DEPTH).items():
         columns[system] = target_ranks(items, scores, examples.targets)
         places[system] = np.full(len(model.vocabulary), DEPTH, np.int8)
         for place in reversed(range(items.shape[1])):
             places[system][items[:, place]] = place + 1
     return Ranked(pa.table(columns), places)
+
+
+def best_system(ranked: Ranked) -> str:
+    """By the validation metric. A tie goes to the two stages, and then to the first stage."""
+    ranks = {system: ranked.examples[system].to_numpy() for system in ranked.best_places}
+    return max(ranks, key=lambda system: rank_metrics(ranks[system])[VALIDATION_METRIC].mean())
 
 
 def report(ranked: Ranked, served: str) -> dict[str, Any]:
@@ -68,9 +69,7 @@ def report(ranked: Ranked, served: str) -> dict[str, Any]:
     )
     summary = summarise(figures, sessions)
     for name, system in sources.items():
-        summary["systems"][name] |= {
-            f"coverage@{k}": float((ranked.best_places[system] <= k).mean()) for k in CUTOFFS
-        }
+        summary["systems"][name] |= {f"coverage@{k}": float((ranked.best_places[system] <= k).mean()) for k in CUTOFFS}
     slices = {
         name: {"examples": int(where.sum()), "systems": means(figures, where) if where.any() else {}}
         for name, where in (("short", short), ("long", ~short))

@@ -35,11 +35,7 @@ class Knowledge:
 
 
 def held_out(prepared: Prepared, part: str) -> list[HeldOut]:
-    return [
-        HeldOut(prepared, shard, np.arange(shard.sessions))
-        for shard in prepared.shards(part)
-        if shard.examples
-    ]
+    return [HeldOut(prepared, shard, np.arange(shard.sessions)) for shard in prepared.shards(part) if shard.examples]
 
 
 def unseen(piece: HeldOut, knowledge: Knowledge) -> HeldOut:

@@ -11,10 +11,11 @@ from pydantic import ConfigDict, Field, StrictBool
 from sessionrank.data.prepared import read_index, read_vocabulary
 from sessionrank.job.schema import model_config
 from sessionrank.serving.model import DEFAULT_K, MAX_LIST, Id, Model, Reply, Request
-from sessionrank.serving.model_folder import ModelFolder
-from sessionrank.training.checkpoint import load_tensors
+from sessionrank.serving.model_folder import ELM, ModelFolder
+from sessionrank.training.checkpoint import load_elm, load_tensors
 from sessionrank_models.arrays import Array, Ragged
 from sessionrank_models.config import Config
+from sessionrank_models.recommend.features import ShortlistConfig
 from sessionrank_models.recommend.network import Network
 from sessionrank_models.recommend.prefixes import Prefixes
 from sessionrank_models.recommend.recommender import Recommender
@@ -51,16 +52,14 @@ class RecommendModel(Model[RecommendRequest]):
 
     def __init__(self, folder: ModelFolder) -> None:
         super().__init__(folder)
-        self.served: str = folder.manifest["served"]
         self.vocabulary = read_vocabulary(folder.path)
         items, section = len(self.vocabulary), folder.manifest["model"]
         config = model_config(CONFIGS, section).model_validate(section)
-        network = (
-            build_network(config, items, folder.path / WEIGHTS).eval() if type(config) in NETWORKS else None
-        )
-        self.recommender = Recommender(
-            config, self.vocabulary.counts, read_index(folder.path, items), network
-        )
+        network = build_network(config, items, folder.path / WEIGHTS).eval() if type(config) in NETWORKS else None
+        elm = load_elm(folder.path / ELM) if ELM in folder.manifest["files"] else None
+        shortlist = ShortlistConfig.model_validate(folder.manifest["shortlist"])
+        index = read_index(folder.path, items)
+        self.recommender = Recommender(config, self.vocabulary.counts, index, network, shortlist, elm)
 
     @cached_property
     def _ids(self) -> list[str]:
@@ -86,9 +85,7 @@ class RecommendModel(Model[RecommendRequest]):
                     request, [self._ids[item] for item in items.tolist()], scores.tolist()
                 )
                 if unknown := [
-                    item
-                    for item in (*request.items, *(request.candidates or ()))
-                    if item not in self._numbers
+                    item for item in (*request.items, *(request.candidates or ())) if item not in self._numbers
                 ]:
                     reply["unknown"] = list(dict.fromkeys(unknown))
                 if not len(sessions[row]):
@@ -96,9 +93,7 @@ class RecommendModel(Model[RecommendRequest]):
         return [replies[row] for row in range(len(requests))]
 
     def warm_up(self) -> None:
-        self.answer(
-            [RecommendRequest(items=self._ids[:2], candidates=self._ids[:2]), RecommendRequest(items=[])]
-        )
+        self.answer([RecommendRequest(items=self._ids[:2], candidates=self._ids[:2]), RecommendRequest(items=[])])
 
     def _known(self, ids: Sequence[str]) -> list[int]:
         return [number for number in map(self._numbers.get, ids) if number is not None]
@@ -107,14 +102,10 @@ class RecommendModel(Model[RecommendRequest]):
         """The best k of each request, among the items that it allows."""
         ks = [request.k or DEFAULT_K for request in requests]
         banned = [set(self._known(r.exclude + r.items if r.exclude_seen else r.exclude)) for r in requests]
-        depths = [
-            k + len(items) for k, items, r in zip(ks, banned, requests, strict=True) if r.candidates is None
-        ]
+        depths = [k + len(items) for k, items, r in zip(ks, banned, requests, strict=True) if r.candidates is None]
         lists = list(zip(*scores.top(min(max(depths, default=1), len(self._ids))), strict=True))
         if len(depths) < len(requests):
-            given = Ragged.from_rows(
-                [sorted(set(self._known(r.candidates or ())), reverse=True) for r in requests]
-            )
+            given = Ragged.from_rows([sorted(set(self._known(r.candidates or ())), reverse=True) for r in requests])
             values = Ragged(given.offsets, scores.at(given))
             for row in (row for row, request in enumerate(requests) if request.candidates is not None):
                 order = np.argsort(-values[row], kind="stable")

@@ -1,7 +1,11 @@
 """The stages of a `recommend` run, in the order in which each part of the data may decide something.
 
-1. Split by time. 2. Train, with validation picking the epoch. 3. Freeze the validation figures.
-4. Refresh on the validation period. 5. Evaluate on test.
+1. Split by time.
+2. Train, with validation picking the epoch.
+3. Fit the re-ranker on some validation sessions, and choose what to serve on the others.
+4. Refresh on the validation period. (The workers do this straight after 2, into a file that 3 never reads.)
+5. Evaluate on test.
+
 Each stage leaves files that appear whole, and is skipped when they are there.
 """
 
@@ -19,17 +23,21 @@ from sessionrank.data.preparation import prepare, prepare_test
 from sessionrank.data.prepared import Period, read_index, read_vocabulary
 from sessionrank.data.vocabulary import Vocabulary
 from sessionrank.errors import SessionRankError
+from sessionrank.job.config import RerankConfig
 from sessionrank.job.run_folder import RunFolder
 from sessionrank.job.schema import Job
 from sessionrank.progress import Progress
-from sessionrank.serving.model_folder import ModelFolder, open_model_folder, writing_model_folder
+from sessionrank.serving.model_folder import ELM, ModelFolder, open_model_folder, writing_model_folder
 from sessionrank.tasks.recommend.config import ClickData
 from sessionrank.tasks.recommend.course import VALIDATION_METRIC, ClickCourse
-from sessionrank.tasks.recommend.evaluation import rank_held_out, report
+from sessionrank.tasks.recommend.evaluation import best_system, rank_held_out, report
 from sessionrank.tasks.recommend.held_out import HeldOut, Knowledge, held_out, overlaps, unseen
 from sessionrank.tasks.recommend.model import WEIGHTS
+from sessionrank.tasks.recommend.second_stage import fit_reranker, fitting_and_judging
+from sessionrank.training.checkpoint import load_elm, save_elm
 from sessionrank.training.course import Phase
 from sessionrank.training.launch import train
+from sessionrank_models.recommend.features import ShortlistConfig
 from sessionrank_models.recommend.network import NetworkConfig
 
 REFRESH_SPAN = 2.0
@@ -39,8 +47,9 @@ REFRESH_RATE = 0.5
 
 class Pipeline:
     def __init__(self, job: Job, folder: RunFolder, progress: Progress) -> None:
-        assert isinstance(job.data, ClickData)
-        self.job, self.data, self.folder, self.progress = job, job.data, folder, progress
+        assert isinstance(job.data, ClickData) and isinstance(job.rerank, RerankConfig)
+        self.job, self.data, self.rerank, self.folder, self.progress = job, job.data, job.rerank, folder, progress
+        self.elm = folder.checkpoints / ELM
         self.earlier = open_model_folder(job.train.init_from) if job.train.init_from else None
         check_workers(job.train.workers)
         with progress.stage("Building sessions"):
@@ -48,14 +57,11 @@ class Pipeline:
             root = Path(self.data.cache) if self.data.cache else folder.prepared
             self.prepared = prepare(self.data, dict(folder.inputs), first_items, root)
         self.validation, self.test = self._held_out()
-        self.last_period: Period = (
-            "refresh" if job.train.refresh and self.prepared.shards("validation") else "train"
-        )
+        self.last_period: Period = "refresh" if job.train.refresh and self.prepared.shards("validation") else "train"
 
     def run(self) -> dict[str, Any]:
         training = self._train(self.job.model) if isinstance(self.job.model, NetworkConfig) else {}
-        validation = self._validate()
-        served = "first_stage"
+        served, validation = self._validate() if self.validation else (self._inherit(), None)
         model = self._save(self.folder.model, self.last_period, served)
         test = None
         if self.test:
@@ -86,30 +92,22 @@ class Pipeline:
             known = _knowledge(self.earlier.path, self.earlier.manifest["trained_until"])
             if overlaps(test, known):
                 raise SessionRankError(
-                    f"{self.earlier.path} was trained on this job's test period; use later data, or data.test_fraction=0"
+                    f"{self.earlier.path} was trained on this job's test period; use later data or data.test_fraction=0"
                 )
             fresh = [piece for piece in (unseen(piece, known) for piece in validation) if len(piece.rows)]
             validation = [piece for piece in fresh if len(piece.examples(known.vocabulary))]
             if not validation and prepared.shards("validation"):
-                self.progress.say(
-                    "The earlier model has seen the whole validation period, so nothing is validated."
-                )
+                self.progress.say("The earlier model has seen the whole validation period, so nothing is validated.")
         return validation, test
 
     def _train(self, config: NetworkConfig) -> dict[str, Any]:
         prepared, settings = self.prepared, self.job.train
-        recent = (
-            sum(shard.examples for shard in prepared.shards("validation"))
-            if self.last_period == "refresh"
-            else 0
-        )
+        recent = sum(shard.examples for shard in prepared.shards("validation")) if self.last_period == "refresh" else 0
         with self.progress.stage("Building graphs") as update:
             graphs = build_graph_shards(prepared, config.graphs, int(REFRESH_SPAN * recent), update)
         examples = sum(graphs.sizes("train"))
         if not examples:
-            raise SessionRankError(
-                f"{self.data.path}: no training example is left; lower data.min_item_count"
-            )
+            raise SessionRankError(f"{self.data.path}: no training example is left; lower data.min_item_count")
         batch_size = _auto_batch_size(examples) if settings.batch_size == "auto" else settings.batch_size
         epochs = _auto_epochs(examples) if settings.epochs == "auto" else settings.epochs
         start = self.earlier.path / WEIGHTS if self.earlier else None
@@ -118,9 +116,7 @@ class Pipeline:
         phases = [Phase("train", folder, course, epochs, batch_size, rate, validated=bool(self.validation))]
         if self.last_period == "refresh":
             course = ClickCourse(config, prepared, graphs, "refresh", phases[0].weights)
-            phases.append(
-                Phase("refresh", folder, course, 1, batch_size, REFRESH_RATE * rate, validated=False)
-            )
+            phases.append(Phase("refresh", folder, course, 1, batch_size, REFRESH_RATE * rate, validated=False))
         parameters = len(prepared.vocabulary(self.last_period)) * config.dimension
         main = train(phases, settings, parameters, self.progress)[0]
         summary = {"batch_size": batch_size, "metric": VALIDATION_METRIC}
@@ -129,18 +125,41 @@ class Pipeline:
             "timing": {"train_examples_per_second": main["examples"] / main["seconds"]},
         }
 
-    def _validate(self) -> dict[str, Any] | None:
-        if not self.validation:
-            return None
-        frozen = self.folder.checkpoints / "validation.json"
+    def _validate(self) -> tuple[str, dict[str, Any]]:
+        """What to serve, and the validation figures. Both come from the model before its refresh."""
+        frozen, judging = self.folder.checkpoints / "validation.json", self.validation
         if not frozen.exists():
+            if self.rerank.name == "elm":
+                fitting, judging = fitting_and_judging(self.validation)
+                if fitting and not self.elm.exists():
+                    self._fit_reranker(fitting)
             with self.progress.stage("Evaluating on validation") as update:
-                model = self._save(self.folder.checkpoints / "validated", "train", "first_stage")
-                storage.write_json(
-                    frozen, report(rank_held_out(model, self.validation, update), "first_stage")
-                )
-                storage.remove(model.path)
-        return dict(storage.read_json(frozen))
+                ranked = rank_held_out(self._unrefreshed(), judging, update)
+            served = best_system(ranked) if self.rerank.name == "elm" else "first_stage"
+            storage.write_json(frozen, [served, report(ranked, served)])
+        storage.remove(self.folder.checkpoints / "validated")
+        served, figures = storage.read_json(frozen)
+        if self.rerank.name == "elm" and served != "two_stage":
+            reason = "beat the re-ranker" if self.elm.exists() else "did best, with too few to fit a re-ranker"
+            self.progress.say(f"On held-out validation sessions {served} {reason}, so it is served.")
+        return served, figures
+
+    def _fit_reranker(self, pieces: list[HeldOut]) -> None:
+        with self.progress.stage("Fitting the re-ranker"):
+            if elm := fit_reranker(self._unrefreshed(), pieces, self.rerank, self.job.train.seed):
+                save_elm(self.elm, elm)
+
+    def _inherit(self) -> str:
+        """With nothing to validate on, a warm start keeps the earlier model's re-ranker and its choice."""
+        if self.rerank.name == "none" or not self.earlier or ELM not in self.earlier.manifest["files"]:
+            return "first_stage"
+        save_elm(self.elm, load_elm(self.earlier.path / ELM))
+        return str(self.earlier.manifest["served"])
+
+    def _unrefreshed(self) -> ModelFolder:
+        path = self.folder.checkpoints / "validated"
+        storage.remove(path)
+        return self._save(path, "train", "first_stage")
 
     def _save(self, path: Path, period: Period, served: str) -> ModelFolder:
         if not path.exists():
@@ -151,20 +170,20 @@ class Pipeline:
                 "data": self.data.model_dump(mode="json", include=set(LogOptions.model_fields)),
                 "items": len(self.prepared.vocabulary(period)),
                 "trained_until": max((time for time in times if time is not None), default=None),
+                "shortlist": self.rerank.model_dump(include=set(ShortlistConfig.model_fields)),
                 "served": served,
             }
             with writing_model_folder(path, manifest) as draft:
                 shutil.copytree(self.prepared.path / period, draft, dirs_exist_ok=True)
                 if isinstance(self.job.model, NetworkConfig):
                     shutil.copy(self.folder.checkpoints / f"{period}.safetensors", draft / WEIGHTS)
+                if self.elm.exists():
+                    shutil.copy(self.elm, draft)
         return open_model_folder(path)
 
     def _data_summary(self) -> dict[str, Any]:
         parts = {
-            part: {
-                key: sum(vars(shard)[key] for shard in shards)
-                for key in ("sessions", "examples", "late_events")
-            }
+            part: {key: sum(vars(shard)[key] for shard in shards) for key in ("sessions", "examples", "late_events")}
             for part in ("train", "validation", "test")
             if (shards := self.prepared.shards(part))
         }

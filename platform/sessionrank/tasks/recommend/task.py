@@ -6,49 +6,42 @@ from typing import Any
 from sessionrank import storage
 from sessionrank.data.logs import plan_log
 from sessionrank.errors import SessionRankError
+from sessionrank.job.config import RerankConfig
 from sessionrank.job.run_folder import RunFolder
 from sessionrank.job.schema import Job
 from sessionrank.progress import Progress
 from sessionrank.serving.model_folder import ModelFolder, open_model_folder
-from sessionrank.tasks import Task
+from sessionrank.tasks import Task, input_paths
 from sessionrank.tasks.recommend.config import ClickData
 from sessionrank.tasks.recommend.model import WEIGHTS, RecommendModel, build_network
+from sessionrank_models.recommend.features import ShortlistConfig
 from sessionrank_models.recommend.registry import CONFIGS, NETWORKS
+
+
+class SecondStage(ShortlistConfig, RerankConfig):
+    """The `rerank` section of a `recommend` job."""
 
 
 def _check(job: Job) -> dict[str, str]:
     assert isinstance(job.data, ClickData)
-    paths = job.data.model_dump(include={"path", "validation_path", "test_path"}, exclude_none=True)
-    logs = {key: plan_log(path, job.data) for key, path in paths.items()}
-    inputs = {
-        f"data.{key}": storage.fingerprint(file.path for file in log.files) for key, log in logs.items()
-    }
+    logs = {key: plan_log(path, job.data) for key, path in input_paths(job).items()}
+    inputs = {key: storage.fingerprint(file.path for file in log.files) for key, log in logs.items()}
     if len(set(inputs.values())) < len(inputs):
-        raise SessionRankError(
-            f"two of {', '.join(inputs)} hold the same data, so the figures would mean nothing"
-        )
+        raise SessionRankError(f"two of {', '.join(inputs)} hold the same data, so the figures would mean nothing")
     if job.train.init_from:
         inputs["train.init_from"] = _check_warm_start(job, open_model_folder(job.train.init_from))
     return inputs
 
 
 def _check_warm_start(job: Job, earlier: ModelFolder) -> str:
-    if (
-        type(job.model) not in NETWORKS
-        or earlier.task != job.task
-        or WEIGHTS not in earlier.manifest["files"]
-    ):
-        raise SessionRankError(
-            "train.init_from needs a trained recommend network, in this job and in that model"
-        )
+    if type(job.model) not in NETWORKS or earlier.task != job.task or WEIGHTS not in earlier.manifest["files"]:
+        raise SessionRankError("train.init_from needs a trained recommend network, in this job and in that model")
     try:
         build_network(job.model, earlier.manifest["items"], earlier.path / WEIGHTS)
     except RuntimeError:
         ours, theirs = job.model.model_dump(mode="json"), earlier.manifest["model"]
         changed = ", ".join(f"model.{key}={value}" for key, value in theirs.items() if ours.get(key) != value)
-        raise SessionRankError(
-            f"the weights of {earlier.path} do not fit this job's model: it has {changed}"
-        ) from None
+        raise SessionRankError(f"the weights of {earlier.path} do not fit this job's model: it has {changed}") from None
     return earlier.version
 
 
@@ -64,4 +57,4 @@ def _evaluate(job: Job, model: ModelFolder, scratch: Path, progress: Progress) -
     return evaluate_saved(job, model, scratch, progress)
 
 
-TASK = Task(data=ClickData, models=CONFIGS, check=_check, run=_run, evaluate=_evaluate, load=RecommendModel)
+TASK = Task(ClickData, CONFIGS, SecondStage, _check, _run, _evaluate, RecommendModel)

@@ -1,0 +1,216 @@
+"""The shortlist of each prefix, and the features from which the re-ranker orders it.
+
+They come from the prefix, the index and the first stage alone. A saved re-ranker has weights for exactly
+these columns, so a change here is a new version of the model format.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from pydantic import Field
+
+from sessionrank_models.arrays import Array, Ragged, kernel
+from sessionrank_models.config import Config
+from sessionrank_models.recommend.index import SessionIndex
+from sessionrank_models.recommend.prefixes import Prefixes
+from sessionrank_models.recommend.scores import Scores
+from sessionrank_models.rerank.lists import Lists
+
+RECENT_ITEMS = 8
+"""Similarity and co-occurrence look at this many of the session's latest distinct items."""
+POSTINGS = 200
+"""Co-occurrence is counted in this many of an item's newest sessions."""
+_HORIZONS = (0.01, 0.05, 0.25)
+"""Recent popularity fades over these shares of the index."""
+
+
+class ShortlistConfig(Config):
+    from_model: int = Field(50, ge=1, le=1000)
+    """Candidates from the top of the first stage."""
+    from_knn: int = Field(30, ge=0, le=1000)
+    """Candidates from the top of session kNN."""
+    from_session: int = Field(30, ge=0, le=1000)
+    """Candidates from the session's own latest items."""
+
+
+def item_statistics(index: SessionIndex, counts: Array) -> Array:
+    """[items, statistics]. Ages are shares of the index, so they mean the same after it has grown."""
+    clicks, sets = index.sessions, index.sets
+
+    def tally(items: Array, weights: Array | None = None) -> Array:
+        return np.bincount(items, weights, index.items)
+
+    def rate(hits: Array, tries: Array) -> Array:
+        return np.asarray((hits + 3 * hits.sum() / max(tries.sum(), 1)) / (tries + 3))
+
+    clicked, sessions, age = tally(clicks.values), tally(sets.values), 1 - (sets.rows + 1) / len(sets)
+    again = (clicks.values[1:] == clicks.values[:-1]) & (np.diff(clicks.rows) == 0)
+    newest, oldest = np.ones(index.items), np.zeros(index.items)
+    np.minimum.at(newest, sets.values, age)
+    np.maximum.at(oldest, sets.values, age)
+    columns = {
+        "popularity": np.log1p(counts),
+        "repeat rate": rate(clicked - sessions, clicked),
+        "immediate repeat rate": rate(tally(clicks.values[1:][again]), clicked),
+        "log sessions": np.log1p(sessions),
+        "mean session length": rate(tally(sets.values, np.log1p(clicks.lengths)[sets.rows]), sessions),
+        "last seen": np.log(newest + 1e-3),
+        "first seen": np.log(oldest + 1e-3),
+        **{f"recent {share}": np.log1p(tally(sets.values, np.exp(-age / share))) for share in _HORIZONS},
+    }
+    return np.stack(list(columns.values()), axis=1, dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    items: Ragged
+    lists: Lists
+    """The items' features, with all labels 0."""
+    first_best: Array
+
+    @classmethod
+    def build(
+        cls, prefixes: Prefixes, first_stage: Scores, knn: Scores,
+        index: SessionIndex, statistics: Array, vectors: Array, config: ShortlistConfig,
+    ) -> Self:  # fmt: skip
+        """`vectors` are the items' embeddings at unit length, with no columns if the first stage has none."""
+        clicks, everyone = prefixes.rows(), np.arange(len(prefixes))
+        own = clicks.distinct(index.items)
+        first_items, first_top = first_stage.top(min(config.from_model, index.items))
+        knn_items, knn_top = knn.top(min(max(config.from_knn, 1), index.items))
+        tops = Ragged.of_matrix(first_items), Ragged.of_matrix(knn_items[:, : config.from_knn].copy())
+        items = Ragged.union([*tops, own.take(everyone, config.from_session)], index.items)
+        rows, recent = items.rows, own.take(everyone, RECENT_ITEMS)
+
+        def log_rank(top: Ragged) -> Array:
+            found = top.find(items, index.items)
+            return np.log(np.where(found < 0, 2 * top.offsets[1], found - top.offsets[rows]) + 1)
+
+        first, votes, best_votes = first_stage.at(items), knn.at(items).clip(0), knn_top[:, 0].clip(0)
+        first_best = first_top[:, 0].astype(np.float64)
+        last_click = clicks.find(items, index.items)
+        seen, last = last_click >= 0, clicks.values[clicks.offsets[1:] - 1]
+        repeats = np.bincount(clicks.find(clicks, index.items), minlength=len(clicks.values))
+        clicks_since = np.where(seen, clicks.offsets[rows + 1] - 1 - last_click, np.inf)
+        items_since = np.where(seen, own.offsets[rows + 1] - 1 - own.find(items, index.items), np.inf)
+        of_item = {
+            "first stage": first / 10,
+            "behind the first stage's best": (first - first_best[rows]) / 10,
+            "first stage rank": log_rank(tops[0]),
+            "knn": np.log1p(10 * votes),
+            "share of knn's best": np.sqrt(votes / (best_votes[rows] + 1e-9)),
+            "knn rank": log_rank(tops[1]),
+            "in the session": seen,
+            "clicks in the session": np.where(seen, repeats[last_click], 0),
+            "recency in clicks": 1 / np.sqrt(1 + clicks_since),
+            "recency in items": 1 / np.sqrt(1 + items_since),
+            "is the last click": clicks_since == 0,
+            "is the item before it": items_since == 1,
+        }
+        of_prefix = {
+            "length": clicks.lengths,
+            "share of distinct items": own.lengths / clicks.lengths,
+            "clicks on the last item": repeats[clicks.offsets[1:] - 1],
+            "first stage's best": first_best / 10,
+            "first stage's spread": (first_best - first_top[:, -1]) / 10,
+            "knn's best": np.log1p(10 * best_votes),
+            "last item's popularity": statistics[last, 0],
+            "last item's repeat rate": statistics[last, 1],
+        }
+        walk = (items.offsets, items.values, recent.offsets, recent.values)
+        features = np.concatenate(
+            [
+                np.stack(list(of_item.values()), axis=1, dtype=np.float32),
+                np.stack(list(of_prefix.values()), axis=1, dtype=np.float32)[rows],
+                statistics[items.values],
+                _similarities(*walk, vectors),
+                _co_occurrences(*walk, *vars(index.postings).values(), *vars(index.sessions).values()),
+            ],
+            axis=1,
+        )
+        return cls(items, Lists(items.offsets, features, np.zeros(len(features), np.float32)), first_best)
+
+
+@kernel(fastmath=True)
+def _similarities(offsets: Array, items: Array, recent_offsets: Array, recent: Array, vectors: Array) -> Array:
+    """Cosines with the session's other recent items: the last, the one before, their most and their mean."""
+    out = np.zeros((len(items), 4), np.float32)
+    for row in range(len(offsets) - 1):
+        for at in range(offsets[row], offsets[row + 1]):
+            others = 0
+            for back in range(recent_offsets[row + 1] - recent_offsets[row]):
+                other = recent[recent_offsets[row + 1] - 1 - back]
+                if other != items[at]:
+                    cosine = np.float32(0)
+                    for column in range(vectors.shape[1]):
+                        cosine += vectors[items[at], column] * vectors[other, column]
+                    if back < 2:
+                        out[at, back] = cosine
+                    out[at, 2] = max(out[at, 2], cosine)
+                    out[at, 3] += cosine
+                    others += 1
+            out[at, 3] /= max(others, 1)
+    return out
+
+
+@kernel()
+def _co_occurrences(
+    offsets: Array, items: Array, recent_offsets: Array, recent: Array,
+    posting_offsets: Array, postings: Array, session_offsets: Array, clicks: Array,
+) -> Array:  # fmt: skip
+    """How a candidate stood to the session's recent items in past sessions.
+
+    Columns 0-2, with the last item: how often directly after it, how near after it, how near before it.
+    3: the share of that item's sessions that hold both. 4: the same, with newer sessions counting more.
+    5: how near the item before the last. 6: the cosine of their sets of sessions, summed with older items fading.
+    7: the share of the recent items that it ever met. 8: the most of them that it met in one session.
+    """
+    out = np.zeros((len(items), 9), np.float32)
+    after = np.zeros(len(posting_offsets) - 1, np.int64)  # one past each candidate's row
+    met_in, met_with = np.full(len(items), -1, np.int64), np.full(len(items), -1, np.int64)
+    shared, shared_for = np.zeros(len(session_offsets), np.uint8), np.zeros(len(session_offsets), np.int32)
+    visit = 0
+    for row in range(len(offsets) - 1):
+        for at in range(offsets[row], offsets[row + 1]):
+            after[items[at]] = at + 1
+        count = recent_offsets[row + 1] - recent_offsets[row]
+        for back in range(count):
+            item, fade = recent[recent_offsets[row + 1] - 1 - back], 0.75**back
+            stop = posting_offsets[item + 1]
+            sessions = postings[max(posting_offsets[item], stop - POSTINGS) : stop]
+            share, missed = 1 / (len(sessions) + 5), (stop - posting_offsets[item]) / max(len(sessions), 1)
+            for session in sessions:
+                visit += 1
+                shared[session] = shared[session] + 1 if shared_for[session] == row + 1 else 1
+                shared_for[session] = row + 1
+                first, end = session_offsets[session], session_offsets[session + 1]
+                anchor = first
+                while clicks[anchor] != item:
+                    anchor += 1
+                newness = (session / len(session_offsets)) ** 4
+                for place in range(first, end):
+                    at, distance = after[clicks[place]] - 1, place - anchor
+                    if clicks[place] == item and place > anchor:
+                        anchor = place
+                    if at < offsets[row] or distance == 0:
+                        continue
+                    if back == 0:
+                        out[at, 0] += share * (distance == 1)
+                        out[at, 1 if distance > 0 else 2] += share / abs(distance)
+                    elif back == 1:
+                        out[at, 5] += share / abs(distance)
+                    if met_in[at] != visit:
+                        met_in[at] = visit
+                        if back == 0:
+                            out[at, 3] += share
+                            out[at, 4] += share * newness
+                        others = posting_offsets[items[at] + 1] - posting_offsets[items[at]]
+                        out[at, 6] += fade * np.sqrt(share * missed / (others + 5))
+                        out[at, 7] += (met_with[at] != back) / count
+                        out[at, 8] = max(out[at, 8], shared[session])
+                        met_with[at] = back
+    for at in range(len(out)):
+        for column in range(7):
+            out[at, column] = np.sqrt(out[at, column])
+    return out

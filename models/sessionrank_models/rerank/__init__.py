@@ -1,0 +1,1 @@
+"""Re-ranking lists of feature vectors."""

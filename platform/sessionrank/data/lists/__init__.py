@@ -1,0 +1,1 @@
+"""Reading lists of candidates with features: LETOR files, tables and MovieLens folders."""

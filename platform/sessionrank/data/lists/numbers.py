@@ -1,0 +1,50 @@
+"""Columns of numbers as people write them."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sessionrank.data.logs.source import show
+from sessionrank.errors import SessionRankError
+from sessionrank_models.arrays import Array
+
+_MISSING = pa.array(["", "null", "na", "n/a", "#n/a", "nan", "none", "?", "-"])
+_NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_DECIMAL_COMMA = r"^[-+]?\d*,\d+(e[-+]?\d+)?$"
+_THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
+
+
+def to_numbers(values: pa.Array, lines: Array, place: str, what: str, required: bool = False) -> Array:
+    """float64, with NaN for a missing value. `place` and `what` name the file and the column in a message."""
+    numbers = _cast(values)
+    if numbers is None:
+        text = pc.utf8_lower(pc.utf8_trim_whitespace(values.cast(pa.string()).fill_null("")))
+        commas = pc.match_substring_regex(text, _DECIMAL_COMMA)
+        # 1,5 shows that commas are decimal marks; 1,500 alone does not.
+        if commas.true_count > pc.match_substring_regex(text, _THOUSANDS).true_count:
+            text = pc.if_else(commas, pc.replace_substring(text, ",", "."), text)
+        for word, digit in (("true", "1"), ("false", "0")):
+            text = pc.if_else(pc.equal(text, word), digit, text)
+        text = pc.if_else(pc.is_in(text, _MISSING), None, text)
+        if (at := pc.index(pc.match_substring_regex(text, _NUMBER), False).as_py()) >= 0:
+            raise SessionRankError(
+                f"{place}, row {lines[at]}: {what} is {show(values[at].as_py())}, not a plain number"
+            )
+        numbers = _cast(pc.utf8_ltrim(text, "+"))
+    assert numbers is not None
+    if required and len(bad := np.flatnonzero(~np.isfinite(numbers))):
+        raise SessionRankError(f"{place}, row {lines[bad[0]]}: {what} is missing or infinite")
+    return numbers
+
+
+def to_single(numbers: Array) -> Array:
+    """float32, in which a value that is too large becomes infinite. The re-ranker bounds those."""
+    with np.errstate(over="ignore"):
+        return numbers.astype(np.float32)
+
+
+def _cast(values: pa.Array) -> Array | None:
+    try:
+        return np.asarray(values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None

@@ -1,0 +1,40 @@
+"""The `rerank` task's entry in the registry."""
+
+from pathlib import Path
+from typing import Any
+
+from sessionrank import storage
+from sessionrank.errors import SessionRankError
+from sessionrank.job.config import TrainConfig
+from sessionrank.job.run_folder import RunFolder
+from sessionrank.job.schema import Job
+from sessionrank.progress import Progress
+from sessionrank.serving.model_folder import ModelFolder
+from sessionrank.tasks import Task, input_paths
+from sessionrank.tasks.rerank.config import ListData, SecondStage
+from sessionrank.tasks.rerank.model import RerankModel
+from sessionrank.tasks.rerank.splits import input_files
+from sessionrank_models.rerank.ranker import LinearConfig
+
+
+def _check(job: Job) -> dict[str, str]:
+    for key, value in job.train:
+        if key != "seed" and value != TrainConfig.model_fields[key].default:
+            raise SessionRankError(f"train.{key} does not apply to the rerank task, which is solved and not trained")
+    return {key: storage.fingerprint(input_files(path)) for key, path in input_paths(job).items()}
+
+
+def _run(job: Job, folder: RunFolder, progress: Progress) -> dict[str, Any]:
+    from sessionrank.tasks.rerank.pipeline import Pipeline
+
+    return Pipeline(job).run(folder, progress)
+
+
+def _evaluate(job: Job, model: ModelFolder, scratch: Path, progress: Progress) -> dict[str, Any]:
+    from sessionrank.tasks.rerank.pipeline import Pipeline
+
+    with progress.stage("Evaluating"):
+        return Pipeline(job).evaluate(model)
+
+
+TASK = Task(ListData, [LinearConfig], SecondStage, _check, _run, _evaluate, RerankModel)

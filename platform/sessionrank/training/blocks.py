@@ -1,0 +1,29 @@
+"""The blocks that an ELM is fitted on, in Ray's object store."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sessionrank.cluster.datasets import Pieces
+from sessionrank_models.rerank.lists import Blocks, InMemory, Lists, Sums, added
+
+BLOCK_ROWS = 100_000
+LOCAL_BYTES = 32 << 20
+"""On less data than this, starting a Ray Data pass takes longer than the pass."""
+
+
+@dataclass(frozen=True)
+class RayBlocks:
+    """A worker holds one block at a time. Sums are added in block order, so a repeated fit is the same."""
+
+    pieces: Pieces[Lists]
+
+    def map(self, function: Callable[[Lists], Lists]) -> "RayBlocks":
+        return RayBlocks(self.pieces.map(function).materialize())
+
+    def sum(self, function: Callable[[Lists], Sums]) -> Sums:
+        return added(self.pieces.map(function))
+
+
+def blocks_of(pieces: Pieces[Lists]) -> Blocks:
+    """The pieces must have been materialised."""
+    return InMemory(list(pieces)) if pieces.dataset.size_bytes() < LOCAL_BYTES else RayBlocks(pieces)

@@ -1,0 +1,32 @@
+import ir_measures
+import numpy as np
+import pytest
+
+from sessionrank.evaluation.metrics import CUTOFFS, DEPTH, rank_metrics, summarise, target_ranks
+
+
+def test_metrics_agree_with_ir_measures():
+    random = np.random.default_rng(0)
+    catalogue, targets = random.random((300, 60)), random.integers(-1, 60, 300)
+    items = np.argsort(-catalogue)[:, :DEPTH]
+    ours = rank_metrics(target_ranks(items, np.take_along_axis(catalogue, items, 1), targets))
+    qrels = {str(n): {str(target): 1} for n, target in enumerate(targets)}
+    run = {str(n): {str(item): score for item, score in enumerate(row.tolist())} for n, row in enumerate(catalogue)}
+    for name, measure in {"hr": ir_measures.Success, "mrr": ir_measures.RR, "ndcg": ir_measures.nDCG}.items():
+        for k in CUTOFFS:
+            expected = ir_measures.calc_aggregate([measure @ k], qrels, run)[measure @ k]
+            assert ours[f"{name}@{k}"].mean() == pytest.approx(expected) and expected > 0
+
+
+def test_a_tie_never_favours_the_target():
+    items = np.tile(np.arange(DEPTH), (3, 1))
+    scores = np.array([np.zeros(DEPTH), [5, 5, 5, *range(0, 3 - DEPTH, -1)], -np.arange(DEPTH)])
+    ranks = target_ranks(items, scores, np.zeros(3, int))
+    assert ranks.tolist() == [DEPTH, 3, 1]
+    assert rank_metrics(ranks)["hr@20"].tolist() == [0, 1, 1]
+
+
+def test_the_bootstrap_draws_sessions_and_not_examples():
+    hits = np.repeat(np.arange(100) % 2, 25).astype(float)  # the 25 examples of a session agree
+    low, high = summarise({"a": {"hr": hits}}, np.repeat(np.arange(100), 25))["intervals"]["a"]["hr"]
+    assert (low, high) == pytest.approx((0.5 - 1.96 * 0.05, 0.5 + 1.96 * 0.05), abs=0.015)

@@ -1,0 +1,60 @@
+"""Nothing is lost: the same command resumes, to the same result."""
+
+import json
+import os
+import signal
+import subprocess
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from support import COMMAND, SMALL, contents, wait_until
+
+
+def alive(processes):
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            found += [process] * (process.status() != psutil.STATUS_ZOMBIE)
+    return found
+
+
+def stop_at(command, moment, how):
+    """Start the command, and signal it once `moment()` holds. Returns it and the processes that it had started."""
+    process = subprocess.Popen(command, start_new_session=True, stderr=subprocess.PIPE, text=True)
+    try:
+        wait_until(lambda: moment() or process.poll() is not None)
+        assert process.poll() is None, process.stderr.read()
+        family = psutil.Process(process.pid).children(recursive=True)
+        (os.killpg if how == signal.SIGINT else os.kill)(process.pid, how)  # a terminal signals the whole group
+        process.wait(60)
+    finally:
+        process.kill()
+    return process, family
+
+
+def test_killed_in_every_stage_a_job_ends_as_if_it_had_never_stopped(run_job, shop_files, tmp_path):
+    words = [f"data.path={shop_files[0]}", *SMALL, "train.epochs=4", "train.batch_size=32"]
+    out = tmp_path / "run"
+    command = [*COMMAND, "run", *words, "train.checkpoint_seconds=0", "--out", out]
+    moments = [
+        ("prepared/.sessions-*", signal.SIGKILL),
+        ("checkpoints/train.state.safetensors", signal.SIGKILL),  # within the first epoch
+        ("checkpoints/train.safetensors", signal.SIGINT),
+        ("checkpoints/refresh.state.safetensors", signal.SIGTERM),
+        ("checkpoints/validated", signal.SIGKILL),
+    ]
+    for pattern, how in moments:
+        process, family = stop_at(command, lambda pattern=pattern: any(out.glob(pattern)), how)
+        assert process.returncode != 0 and not (out / "metrics.json").exists()
+        if how == signal.SIGKILL:
+            wait_until(lambda family=family: not alive(family), 60)
+        else:
+            assert family and not alive(family) and "Traceback" not in process.stderr.read()
+    subprocess.run(command, check=True, capture_output=True)
+    resumed, unbroken = json.loads((out / "metrics.json").read_text()), run_job(*words)
+    assert contents(out / "model") == contents(unbroken.path / "model")
+    assert (resumed["test"], resumed["validation"]) == (unbroken.metrics["test"], unbroken.metrics["validation"])
+    assert resumed["training"]["history"] == [pytest.approx(epoch) for epoch in unbroken.metrics["training"]["history"]]
+    assert not list(out.rglob("*.partial"))
