@@ -123,7 +123,7 @@ def _find(offsets: Array, values: Array, wanted_offsets: Array, wanted: Array, b
 
 
 @kernel()
-def insert_sorted(keys: Array, scores: Array, key: int, score: float) -> None:
+def insert_sorted(keys: Array, scores: Array, key: int, score: float | np.float32) -> None:
     """Put a key into a short list that is kept best first. Among equal scores the larger key wins."""
     at = len(keys)
     while at > 0 and (score > scores[at - 1] or (score == scores[at - 1] and key > keys[at - 1])):

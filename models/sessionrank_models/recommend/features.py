@@ -85,7 +85,7 @@ class Shortlist:
 
         def log_rank(top: Ragged) -> Array:
             found = top.find(items, index.items)
-            return np.log(np.where(found < 0, 2 * top.offsets[1], found - top.offsets[rows]) + 1)
+            return np.asarray(np.log1p(np.where(found < 0, 2 * top.offsets[1], found - top.offsets[rows])))
 
         first, votes, best_votes = first_stage.at(items), knn.at(items).clip(0), knn_top[:, 0].clip(0)
         first_best = first_top[:, 0].astype(np.float64)

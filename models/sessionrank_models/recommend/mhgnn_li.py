@@ -262,7 +262,7 @@ class MhgnnLi(Network):
     def _interest_loss(self, classifier: nn.Linear, batch: Batch, nodes: Tensor) -> Tensor:
         """Eq. 8-9: tell from a session's mean in chunk k that it is chunk k."""
         chunks = _mean(batch.nodes, nodes).view(batch.nodes.targets, self.config.interests, -1)
-        return -classifier(chunks).float().mT.log_softmax(1).diagonal(dim1=1, dim2=2).sum()
+        return cast(Tensor, -classifier(chunks).float().mT.log_softmax(1).diagonal(dim1=1, dim2=2).sum())
 
 
 def _contrastive_loss(within: Tensor, between: Tensor, step: Step) -> Tensor:

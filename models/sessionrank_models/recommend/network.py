@@ -12,9 +12,13 @@ from torch.nn import functional as F
 
 from sessionrank_models.arrays import Array
 from sessionrank_models.config import Config
+from sessionrank_models.recommend import sparse
 from sessionrank_models.recommend.batch import Batch
 from sessionrank_models.recommend.graphs import MAX_NODES, GraphSpec
 from sessionrank_models.step import Step, pad_rows
+
+_NEVER = -1e4
+"""A logit that adds nothing to a softmax."""
 
 
 class NetworkConfig(Config):
@@ -73,19 +77,32 @@ class Network(nn.Module, ABC):
         return self._query(vectors)
 
     def forward(self, batch: Batch, step: Step) -> Tensor:
-        """The summed loss (eq. 22-23). Each row of the table is looked up once, as `Stepper` asks."""
+        """The summed loss (eq. 22-23). Each row of the table is looked up once, as `Stepper` asks.
+
+        The softmax's sum is exact over the target and the prefix's own items, which score highest and which a
+        draw would seldom hit. Over all other items it is estimated from the negatives.
+        """
         negatives, log_chance = (tensor.to(batch.inputs.device) for tensor in self._draw(step.random))
         wanted = [batch.inputs, batch.targets, negatives]
         rows, place = torch.cat(wanted).unique(return_inverse=True)
         embedded = self.embed(self.items(rows)).index_select(0, place)
         inputs, targets, others = embedded.split([len(part) for part in wanted])
-        vectors, extra = self.encode(batch, F.dropout(inputs, self.config.dropout), step)
+        vectors, extra = self.encode(batch, _dropout(inputs, self.config.dropout), step)
         queries = self._query(vectors)
-        column = torch.searchsorted(negatives, batch.targets).clamp_(max=len(negatives) - 1)
-        rest = _LogSumExp.apply(
-            queries, pad_rows(others), pad_rows(-log_chance, -1e4), column, negatives[column] == batch.targets
-        )
-        return cast(Tensor, F.softplus(rest - (queries * targets).sum(-1)).sum() + extra)
+
+        prefixes = torch.arange(len(queries), device=queries.device)
+        own, own_items, of_target = batch.nodes, batch.inputs[batch.node_input], (queries * targets).sum(-1)
+        of_own = sparse.dots(own, inputs.index_select(0, batch.node_input)[:, None], queries[:, None])[:, 0]
+        of_own = of_own.masked_fill(own_items == batch.targets[own.target], -torch.inf)
+        exact, owners = torch.cat([own_items, batch.targets]), torch.cat([own.target, prefixes])
+        columns = torch.searchsorted(negatives, exact).clamp_(max=len(negatives) - 1)
+        drawn = negatives[columns] == exact
+        rest = _LogSumExp.apply(queries, pad_rows(others), pad_rows(-log_chance, _NEVER), owners[drawn], columns[drawn])
+
+        terms, owners = torch.cat([of_own, of_target, rest]), torch.cat([owners, prefixes])
+        most = torch.scatter_reduce(rest.detach(), 0, owners, terms.detach(), "amax")
+        total = torch.zeros_like(most).index_add_(0, owners, (terms - most[owners]).exp())
+        return cast(Tensor, (most + total.log() - of_target).sum() + extra)
 
     def _query(self, vectors: Tensor) -> Tensor:
         vectors = vectors.float()
@@ -102,16 +119,21 @@ class Network(nn.Module, ABC):
         return torch.from_numpy(drawn), torch.from_numpy(np.log(chance).astype(np.float32))
 
 
+def _dropout(rows: Tensor, rate: float) -> Tensor:
+    """Twice as fast as `F.dropout` on a CPU."""
+    return rows * torch.rand_like(rows).ge_(rate).div_(1 - rate) if rate else rows
+
+
 class _LogSumExp(torch.autograd.Function):
-    """log Σ exp(query · item + bias) over all items but the query's own `column`, where `skip` holds.
+    """log Σ exp(query · item + bias) over the items, but for the pairs at `rows` and `columns`.
 
     The [queries, items] matrix is made once and changed in place; autograd would keep four.
     """
 
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, items: Tensor, bias: Tensor, column: Tensor, skip: Tensor) -> Tensor:
+    def forward(ctx: Any, queries: Tensor, items: Tensor, bias: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
         logits = torch.addmm(bias, queries, items.T)
-        logits.scatter_add_(1, column[:, None], (skip * -1e4).to(logits.dtype)[:, None])
+        logits[rows, columns] = _NEVER
         most = logits.amax(1, keepdim=True)
         weights = logits.sub_(most).exp_()
         total = weights.sum(1).float()

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 
@@ -27,7 +26,7 @@ class DenseScores(Scores):
         return _dense_top(self.matrix, k)
 
     def at(self, items: Ragged) -> Array:
-        return cast(Array, self.matrix[items.rows, items.values])
+        return self.matrix[items.rows, items.values]
 
 
 class Popularity:
@@ -57,7 +56,7 @@ class SparseScores(Scores):
         return np.where(found < 0, self.popularity.scores[items.values], np.append(self._untied(), 0)[found])
 
     def _untied(self) -> Array:
-        return cast(Array, self.values * (1 + 1e-8 * self.popularity.scores[self.items.values]))
+        return self.values * (1 + 1e-8 * self.popularity.scores[self.items.values])
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def fit_elm(blocks: Blocks, config: ElmConfig, seed: int = 0, values: bool = Fal
     if config.context:
         if config.embedding and config.hidden:
             every = max(int(rows) // GRAPH_ROWS, 1)
-            elm = replace(elm, beta=_embedding(*blocks.sum(partial(_graph_sums, elm=elm, every=every)), config))
+            elm = replace(elm, beta=_embedding(blocks.sum(partial(_graph_sums, elm=elm, every=every)), config))
         size = elm.beta.shape[1] if elm.beta.numel() else len(mean)
         weights, bias = torch.randn(size, size, generator=random) / size**0.5, torch.randn(size, generator=random)
         elm = replace(elm, context_weights=weights, context_bias=0.3 * bias)
@@ -47,11 +47,11 @@ def fit_elm(blocks: Blocks, config: ElmConfig, seed: int = 0, values: bool = Fal
     def over_designs(function: Callable[[Lists, Tensor], Sums]) -> Sums:
         return blocks.sum(partial(_design_sums, elm=elm, function=function))
 
-    output = _solve(*over_designs(_centred_sums), config.ridge)
+    output = _solve(over_designs(_centred_sums), config.ridge)
     if config.newton_steps:
         draws = max(HESSIAN_ROWS // int(lists), MIN_DRAWS) if rows > HESSIAN_ROWS else 0
         output = _refine(over_designs, output, config, draws)
-    value_output = _single(_solve(*over_designs(_uncentred_sums), config.ridge, free=1)) if values else nothing
+    value_output = _single(_solve(over_designs(_uncentred_sums), config.ridge, free=1)) if values else nothing
     return replace(elm, output=_single(output), value_output=value_output)
 
 
@@ -99,20 +99,22 @@ def _graph_sums(block: Lists, elm: Elm, every: int) -> Sums:
     return sums
 
 
-def _embedding(hlh: Array, hh: Array, rows: Array, config: ElmConfig) -> Tensor:
+def _embedding(sums: Sums, config: ElmConfig) -> Tensor:
     """β of eq. 9-10, scaled so that each dimension has a mean square of 1.
 
     The problem is solved for 1/γ. That also holds when there are fewer rows than nodes, where HᵀH is singular
     and the paper turns to the dual form of eq. 11-12.
     """
+    hlh, hh, rows = sums
     penalty = np.eye(len(hh)) + config.smoothness * (hlh + hlh.T) / 2
     inverse_gammas, vectors = scipy.linalg.eigh(hh, penalty)
     wanted = np.flatnonzero(inverse_gammas > 1e-6 * inverse_gammas[-1])[::-1][1 : config.embedding + 1]
     return _single(vectors[:, wanted] * np.sqrt(rows / inverse_gammas[wanted]))
 
 
-def _solve(gram: Array, target: Array, ridge: float, free: int = 0) -> Array:
+def _solve(sums: Sums, ridge: float, free: int = 0) -> Array:
     """Ridge regression from its sums. The last `free` weights go without a penalty."""
+    gram, target = sums
     # float32 sums are good to about 1e-7 of the diagonal, and a smaller penalty would leave noise to be fitted.
     penalty = np.maximum(ridge * (np.arange(len(gram)) < len(gram) - free), 1e-6 * gram.diagonal())
     return np.asarray(scipy.linalg.solve(gram + np.diag(penalty), target, assume_a="sym"))
@@ -168,8 +170,8 @@ def _refine(
 ) -> Array:
     """Newton's method on the listwise loss, from the best multiple of the closed-form weights."""
     (losses,) = over_designs(partial(_scale_losses, output=_single(output)))
-    output = output * _SCALES[np.argmin(losses + config.ridge / 2 * _SCALES**2 * (output @ output))]
-    best, best_loss, step = output, np.inf, np.zeros_like(output)
+    best: Array = output * _SCALES[np.argmin(losses + config.ridge / 2 * _SCALES**2 * (output @ output))]
+    best_loss, step = np.inf, np.zeros_like(best)
     for _ in range(config.newton_steps + 1):
         loss, gradient, hessian = over_designs(partial(_newton_sums, output=_single(best - step), draws=draws))
         loss = loss + config.ridge / 2 * ((best - step) ** 2).sum()
@@ -178,7 +180,7 @@ def _refine(
             continue
         best, best_loss = best - step, float(loss)
         gradient = gradient + config.ridge * best
-        step = _solve(hessian, gradient, config.ridge)
+        step = _solve((hessian, gradient), config.ridge)
         if gradient @ step / 2 <= _TOLERANCE * best_loss:
-            return best - step
+            return np.asarray(best - step)
     return best

@@ -65,7 +65,7 @@ class Lists:
 
     def order(self, scores: Array) -> Array:
         """The rows, with each list's best first. Ties keep their order."""
-        return cast(Array, np.lexsort((-scores, Ragged(self.offsets, scores).rows)))
+        return np.lexsort((-scores, Ragged(self.offsets, scores).rows))
 
     def pieces(self, rows: int) -> Iterator["Lists"]:
         """Views of whole lists, of about so many rows each."""

@@ -50,7 +50,8 @@ class ListRanker:
         """[rows], finite."""
         if system in self.baselines:
             feature, sign = self.baselines[system]
-            return np.nan_to_num(sign * lists.features[:, feature], nan=-np.finfo(np.float32).max).astype(np.float64)
+            values: Array = sign * lists.features[:, feature]
+            return np.nan_to_num(values, nan=float(np.finfo(np.float32).min)).astype(np.float64)
         scores = self.first_stage.scores(lists)
         if system == "two_stage" and self.elm:
             top, rows = top_rows(lists, scores, self.depth)

@@ -93,7 +93,7 @@ class Snapshot:
             return np.asarray(weights @ errors / (weights.sum(1) + prior))
 
         def nearness(values: Array, width: float) -> Array:
-            return np.nan_to_num(np.exp(-np.abs(values[movies, None] - values[seen]) / width))
+            return np.asarray(np.nan_to_num(np.exp(-np.abs(values[movies, None] - values[seen]) / width)))
 
         alike = {name: (m[movies] @ m[seen].T).toarray().clip(0) for name, m in self.likeness.items()}
         return {

@@ -23,7 +23,8 @@ class Pieces(Generic[_Piece]):
 
     @staticmethod
     def of(values: Iterable[_Result]) -> "Pieces[_Result]":
-        dataset = ray.data.from_arrow_refs([ray.put(_packed(value)) for value in values])
+        blocks: list[Any] = [ray.put(_packed(value)) for value in values]
+        dataset = ray.data.from_arrow_refs(blocks)
         context = dataset.context
         context.enable_progress_bars = context.print_on_execution_start = False
         context.execution_options.preserve_order = True

@@ -52,7 +52,7 @@ def _split(data: ClickData, folder: Path) -> None:
     }
     parts: dict[str, list[Part]] = {name: [] for name in read}
     stop, until = len(main.keys), None
-    for name in ("test", "validation"):  # from the latest part back, each ending where the next begins
+    for name in wanted:  # from the latest part back, each ending where the next begins
         if name in read:
             source, part = name, Part(name, 0, len(read[name].keys), until)
         elif wanted[name]:

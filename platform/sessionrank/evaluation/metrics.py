@@ -1,7 +1,7 @@
 """Ranking metrics for each example, and their means with bootstrap intervals."""
 
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +21,7 @@ def target_ranks(items: Array, scores: Array, targets: Array) -> Array:
     is_target = items == targets[:, None]
     target_scores = np.where(is_target, scores, -np.inf).max(1, keepdims=True)
     ranks = np.where(is_target.any(1), (scores >= target_scores).sum(1), DEPTH)
-    return cast(Array, ranks.astype(np.int8))
+    return ranks.astype(np.int8)
 
 
 def rank_metrics(ranks: Array) -> dict[str, Array]:

@@ -109,4 +109,5 @@ class _FileRendezvous(Backend):
 
 
 def _join(backend: str, file: str, rank: int, workers: int) -> None:
-    dist.init_process_group(backend, store=dist.FileStore(file, workers), rank=rank, world_size=workers)
+    store = dist.FileStore(file, workers)  # type: ignore[attr-defined]
+    dist.init_process_group(backend, store=store, rank=rank, world_size=workers)

@@ -163,7 +163,7 @@ class Pipeline:
 
     def _save(self, path: Path, period: Period, served: str) -> ModelFolder:
         if not path.exists():
-            times = [self.prepared.last_time(period), self.earlier and self.earlier.manifest["trained_until"]]
+            times = [self.prepared.last_time(period), self.earlier.manifest["trained_until"] if self.earlier else None]
             manifest = {
                 "task": self.job.task,
                 "model": self.job.model.model_dump(mode="json"),

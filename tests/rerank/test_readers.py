@@ -1,0 +1,95 @@
+import gzip
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from sessionrank import SessionRankError
+from sessionrank.data.lists.movielens import read_movielens
+from sessionrank.tasks.rerank.config import ListData
+from sessionrank.tasks.rerank.splits import read_parts
+from support import SHARED, needs_data
+
+FEATURES = np.array([[0.5, 0], [np.nan, 2], [1500, -1]], np.float32)
+
+
+def read(path, **columns):
+    (part,) = read_parts(str(path), ListData(path="", columns=columns))
+    return part
+
+
+def assert_clean(part):
+    assert (part.lists.offsets.tolist(), part.lists.labels.tolist()) == ([0, 2, 3], [2, 0, 1])
+    np.testing.assert_array_equal(part.lists.features, FEATURES)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2 qid:a 1:0.5\n0 qid:a 1:NULL 2:2 # doc 7: b\n1 qid:b 1:1500 2:-1\n",
+        "\ufeffMy lists\r\n# note\r\n2\tQID:a\t1:.5\r\n\r\n+1 qid:b  2:-1 1:1.5E3\r\n0.0 qid:a 1:nan 2:2",
+        "qid,doc_id,label,f1,f2\na,7,2,0.5,0\na,8,0,,2\nb,9,1,1500,-1\n",
+        "Export\n\nQuery ID;F1;F2;Relevance\na;0,5;0;2\nb;1500;-1;1\n;;;\na;NA; 2 ;0\n",
+        ",qid,y,f1,f2\n0,a,2,0.5,false\n1,a,0,NULL,2\n2,b,1,1500,-1\n",
+        '{"query": 1, "label": 2, "a": 0.5, "b": 0}\n{"query": 1, "label": 0, "b": 2}\n'
+        '{"query": 2, "label": 1, "a": 1500, "b": -1}\n',
+    ],
+)
+def test_files_as_people_save_them_give_the_same_lists(text, tmp_path):
+    (tmp_path / "plain").write_text(text, newline="")
+    (tmp_path / "packed").write_bytes(gzip.compress(text.encode()))
+    assert_clean(read(tmp_path / "plain"))
+    assert_clean(read(tmp_path / "packed"))
+
+
+def test_a_query_file_stands_for_qid(tmp_path):
+    (tmp_path / "rank").write_text("2 1:0.5\n0 1:NULL 2:2\n1 1:1500 2:-1\n")
+    with pytest.raises(SessionRankError, match=r"no rank\.query beside it"):
+        read(tmp_path / "rank")
+    (tmp_path / "rank.query").write_text("2\n2\n")
+    with pytest.raises(SessionRankError, match="add up to the 3 rows"):
+        read(tmp_path / "rank")
+    (tmp_path / "rank.query").write_text("2\n1\n")
+    assert_clean(read(tmp_path))
+
+
+def test_parquet_with_named_columns(tmp_path):
+    columns = {"search": [5, 5, 6], "stars": [2, 0, 1], "a": [0.5, None, 1500], "b": [0, 2, -1], "title": list("xyz")}
+    pq.write_table(pa.table(columns), tmp_path / "t.parquet")
+    assert_clean(read(tmp_path / "t.parquet", query="search", label="stars", features=["a", "b"]))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1 qid:1 1:0.5\nx qid:1 1:2\n", "row 2: the label is 'x'"),
+        ("1 qid:1 1:0.5\n0 qid:1 1:abc\n", "row 2: a value is 'abc'"),
+        ("1 qid:1 1:0.5\n0 qid:1 0.7\n", "row 2: '0.7' is not of the form NUMBER:VALUE"),
+        ("1 qid:1 1:0.5\n0 1:1\n", "1 rows have no qid"),
+        ("1 qid:1 99999999:0.5\n", "the limits are 2,000 features"),
+        ("qid;label;price\n1;1;1,500\n1;0;2,250\n", "row 2: 'price' is '1,500', not a plain number"),
+        ("qid,label,title\n1,1,shoes\n", "data.columns.features"),
+        ("qid,label,clicked,f\n1,1,1,3\n", "'clicked' may be a label"),
+        ("qid,label,f\n1,,3\n", "row 2: 'label' is missing"),
+        ("a,b,c\n1,2,3\n", "set data.columns.query"),
+        ("qid,label,f\n", "holds no rows"),
+        ("", "holds no table"),
+    ],
+)
+def test_a_fault_names_its_place(text, message, tmp_path):
+    (tmp_path / "lists").write_text(text)
+    with pytest.raises(SessionRankError) as error:
+        read(tmp_path / "lists")
+    assert message in str(error.value)
+
+
+@needs_data
+def test_the_real_files_are_read_in_full():
+    parts = read_parts(str(SHARED / "ranking/mq2008"), ListData(path=""))
+    assert (sum(map(len, parts)), sum(len(p.lists.labels) for p in parts), len(parts[0].names)) == (784, 15_211, 46)
+    example = read(SHARED / "ranking/lightgbm-example/rank.test")
+    assert (len(example), len(example.lists.labels)) == (50, 768)
+    ratings, movies, users = read_movielens(str(SHARED / "ranking/ml-latest-small"))
+    assert (len(ratings.time), len(movies.year), len(movies.tag), len(users)) == (100_836, 9742, 3683, 610)
+    assert np.isnan(movies.year).sum() < 20
