@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from sessionrank.errors import SessionRankError
-from sessionrank_models.arrays import Array
 
 PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
@@ -74,14 +74,14 @@ def read_table(path: Path) -> pa.Table:
         return reader.read_all()
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
     """An Arrow file of one row, with a flat list for each array."""
     columns = {name: pa.LargeListArray.from_arrays([0, array.size], array.ravel()) for name, array in arrays.items()}
     shapes = json.dumps({name: array.shape for name, array in arrays.items()})
     write_table(path, pa.table(columns, metadata={"shapes": shapes}))
 
 
-def read_arrays(path: Path) -> dict[str, Array]:
+def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
     table = read_table(path)
     shapes = json.loads(table.schema.metadata[b"shapes"])
     return {name: table[name][0].values.to_numpy().reshape(shape).copy() for name, shape in shapes.items()}

@@ -56,7 +56,7 @@ def main(log, out, *words):
             family |= set(job.children(recursive=True))
         time.sleep(0.2)
 
-    server = psutil.Popen([*command, "serve", out], stderr=subprocess.PIPE, text=True)
+    server = psutil.Popen([*command, "serve", out], stdout=sys.stderr, stderr=subprocess.PIPE, text=True)
     try:
         next(line for line in server.stderr if line.startswith("Serving"))
         seen["serve_ports"] = [answer_without_token(port) for port in wide_ports()]

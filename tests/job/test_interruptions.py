@@ -49,7 +49,7 @@ def test_killed_in_every_stage_a_job_ends_as_if_it_had_never_stopped(run_job, sh
         process, family = stop_at(command, lambda pattern=pattern: any(out.glob(pattern)), how)
         assert process.returncode != 0 and not (out / "metrics.json").exists()
         if how == signal.SIGKILL:
-            wait_until(lambda family=family: not alive(family), 60)
+            wait_until(lambda family=family: not alive(family), 10)
         else:
             assert family and not alive(family) and "Traceback" not in process.stderr.read()
     subprocess.run(command, check=True, capture_output=True)

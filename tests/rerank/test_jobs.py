@@ -65,11 +65,12 @@ def test_python_predict_http_and_the_metrics_agree(fitted, tmp_path):
 
 def test_rows_below_the_depth_keep_the_global_rankers_order(run_job, files):
     model = sessionrank.load(run_job(f"data.path={files[0]}", *QUICK, "rerank.depth=5"))
-    rows = [{"id": at, "features": row} for at, row in enumerate(candidates(2, 1)[0][0].tolist())]
+    lists = [[{"id": at, "features": row} for at, row in enumerate(rows)] for rows in candidates(2, 9)[0].tolist()]
     orders = {}
     for model.served in ("first_stage", "two_stage"):
-        orders[model.served] = model.rerank(rows)["items"]
-    assert orders["two_stage"][5:] == orders["first_stage"][5:] and orders["two_stage"] != orders["first_stage"]
+        orders[model.served] = np.array([model.rerank(rows)["items"] for rows in lists])
+    same = orders["two_stage"] == orders["first_stage"]
+    assert same[:, 5:].all() and not same[:, :5].all()
 
 
 def test_test_lists_choose_nothing_and_evaluate_refuses_training_lists(fitted, run_job, files, tmp_path):

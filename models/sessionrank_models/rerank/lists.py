@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import pairwise
-from typing import Protocol, Self, cast
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -51,7 +51,7 @@ class Lists:
     @staticmethod
     def gains(labels: Array) -> Array:
         """2^label - 1. A negative label counts as 0, and a huge one as 60."""
-        return cast(Array, np.exp2(labels.clip(0, 60).astype(np.float64)) - 1)
+        return np.exp2(labels.clip(0, 60).astype(np.float64)) - 1
 
     def digests(self) -> Array:
         """A 64-bit number for each list, which depends on its features and not on the order of its rows."""

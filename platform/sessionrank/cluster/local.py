@@ -8,12 +8,13 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
 
-from sessionrank.errors import user_error
+from sessionrank.cluster.warden import guarding
+from sessionrank.errors import SessionRankError, user_error
 from sessionrank.progress import Progress
 
 _SETTINGS = {
@@ -25,6 +26,7 @@ _SETTINGS = {
     "RAY_worker_niceness": "0",  # at the default of 15, any other busy program starves the job
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "SPT_NOENV": "1",  # else a process's new title overwrites the environment by which the warden knows it
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
@@ -48,17 +50,16 @@ def ray_session(progress: Progress | None = None) -> Iterator[None]:
             yield
         except Exception as error:
             if plain := user_error(error):
-                raise plain from None
+                raise SessionRankError(str(plain)) from None
             raise
 
 
 @contextmanager
 def _private_ray() -> Iterator[None]:
-    me = psutil.Process()
-    others = set(me.children())
+    # Socket paths are limited to about 100 characters, which rules out a deep TMPDIR.
+    folder = tempfile.mkdtemp(prefix="sessionrank-", dir="/tmp")
     with (
-        # Socket paths are limited to about 100 characters, which rules out a deep TMPDIR.
-        tempfile.TemporaryDirectory(prefix="sessionrank-", dir="/tmp", ignore_cleanup_errors=True) as folder,
+        guarding(folder),
         _environment(SPEED_SETTINGS | dict(os.environ) | _SETTINGS),
         _silenced(),
     ):
@@ -69,7 +70,6 @@ def _private_ray() -> Iterator[None]:
         # If the caller imported Ray first, it has read the two network settings already.
         ray_constants.ENABLE_RAY_CLUSTER = False
         reset_auth_token_state()
-        ours: set[psutil.Process] | None = None
         try:
             with _environment(_private_home(Path(folder))):
                 ray.init(
@@ -80,15 +80,9 @@ def _private_ray() -> Iterator[None]:
                     object_store_memory=_object_store_bytes(),
                     _temp_dir=folder,
                 )
-            ours = set(me.children()) - others
             yield
         finally:
-            started = _with_descendants(set(me.children()) - others if ours is None else ours)
             ray.shutdown()
-            for process in started:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
-            _wait_for(started)
 
 
 def _object_store_bytes() -> int:
@@ -107,23 +101,6 @@ def _private_home(folder: Path) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),
     }
     return {name: os.environ.get(name, str(path)) for name, path in still_reachable.items()} | {"HOME": str(folder)}
-
-
-def _with_descendants(parents: set[psutil.Process]) -> list[psutil.Process]:
-    family = list(parents)
-    for parent in parents:
-        with suppress(psutil.NoSuchProcess):
-            family += parent.children(recursive=True)
-    return family
-
-
-def _wait_for(processes: list[psutil.Process]) -> None:
-    """An orphan stays a zombie until init collects it, which in a container may be never."""
-    for _ in range(100):
-        _, processes = psutil.wait_procs(processes, timeout=0.05)
-        with suppress(psutil.NoSuchProcess):
-            if all(process.status() == psutil.STATUS_ZOMBIE for process in processes):
-                return
 
 
 @contextmanager

@@ -66,8 +66,8 @@ def _read(path: Path) -> Iterator[tuple[str, bytes | dict[str, Any]]]:
                 yield f"row {number}", {key: value for key, value in row.items() if value is not None}
         else:
             for number, line in enumerate(iter(lambda: file.readline(MAX_REQUEST_BYTES + 1), b""), 1):
-                if line.strip():
-                    yield f"line {number}", line.removeprefix(codecs.BOM_UTF8)
+                if (text := line.removeprefix(codecs.BOM_UTF8)).strip():
+                    yield f"line {number}", text
 
 
 def _write_lines(path: Path, batches: Iterable[list[Reply]]) -> int:
