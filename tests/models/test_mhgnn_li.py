@@ -80,8 +80,8 @@ def fuse(fusion, table, clicks, h):
     g, fused = torch.zeros(table.shape[1]), []
     gru = fusion.gru
     for item in clicks:  # 1-4
-        xr, xa, xg = (gru.weight_ih_l0 @ table[item] + gru.bias_ih_l0).chunk(3)
-        hr, ha, hg = (gru.weight_hh_l0 @ g + gru.bias_hh_l0).chunk(3)
+        xr, xa, xg = (gru.weight_ih @ table[item] + gru.bias_ih).chunk(3)
+        hr, ha, hg = (gru.weight_hh @ g + gru.bias_hh).chunk(3)
         r, a = torch.sigmoid(xr + hr), 1 - torch.sigmoid(xa + ha)
         g = (1 - a) * g + a * torch.tanh(xg + r * hg)
         chi = [fusion.query.weight[0] @ torch.tanh(fusion.project(v)) for v in (h[item], g)]  # 12, 13

@@ -10,7 +10,6 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.utils.rnn import PackedSequence
 
 from sessionrank_models.recommend import sparse
 from sessionrank_models.recommend.batch import Batch
@@ -128,20 +127,34 @@ class GruFusion(nn.Module):
 
     def __init__(self, dimension: int) -> None:
         super().__init__()
-        self.gru = nn.GRU(dimension, dimension)
+        self.gru = nn.GRUCell(dimension, dimension)
         self.project = nn.Linear(dimension, dimension)
         self.query = nn.Linear(dimension, 1, bias=False)
 
     def forward(self, batch: Batch, inputs: Tensor, nodes: Tensor) -> Tensor:
-        with torch.autocast("cpu", enabled=False):  # every step has a shape of its own: see `pad_rows`
-            states = self.gru(PackedSequence(inputs, batch.batch_sizes))[0].data  # [R, d]
-        both = pad_rows(torch.cat([nodes, states]))
+        both = pad_rows(torch.cat([nodes, *self._states(inputs, batch.batch_sizes.tolist())]))
         importance = self.query(_tanh(self.project(both))).float()  # eq. 12-13
         source = torch.stack([batch.click_node, batch.click_input + len(nodes)], 1).flatten()
         weights = importance.index_select(0, source).view(-1, 2).softmax(1).view(-1, 1)  # eq. 14
         clicks = batch.clicks.source.repeat_interleave(2)
         links = Links(source, clicks, len(both), batch.clicks.sources, torch.tensor([0, len(source)]))
         return sparse.spread(links, weights, both[:, None])[:, 0]  # eq. 15
+
+    def _states(self, inputs: Tensor, runs: list[int]) -> list[Tensor]:
+        """Eq. 1-4, for the runs that reach each step. `nn.GRU` would copy all steps' gradients at every step."""
+        cell, size = self.gru, self.gru.hidden_size
+        padded = pad_rows(inputs)
+        steps = F.linear(padded, cell.weight_ih, cell.bias_ih).split([*runs, len(padded) - len(inputs)])
+        states: list[Tensor] = []
+        for step in steps[:-1]:
+            state = states[-1][: len(step)] if states else inputs.new_zeros(1, size)
+            gates, proposal = step.split([2 * size, size], 1)
+            carried = F.linear(pad_rows(state), cell.weight_hh, cell.bias_hh)[: len(state)]
+            carried_gates, carried_proposal = carried.split([2 * size, size], 1)
+            reset, keep = (gates + carried_gates).sigmoid().chunk(2, 1)
+            proposal = _tanh(torch.addcmul(proposal, reset, carried_proposal).float())
+            states.append(torch.lerp(proposal, state, keep.float()))
+        return states
 
 
 class Readout(nn.Module):

@@ -12,13 +12,9 @@ from torch.nn import functional as F
 
 from sessionrank_models.arrays import Array
 from sessionrank_models.config import Config
-from sessionrank_models.recommend import sparse
 from sessionrank_models.recommend.batch import Batch
 from sessionrank_models.recommend.graphs import MAX_NODES, GraphSpec
 from sessionrank_models.step import Step, pad_rows
-
-_NEVER = -1e4
-"""A logit that adds nothing to a softmax."""
 
 
 class NetworkConfig(Config):
@@ -26,11 +22,11 @@ class NetworkConfig(Config):
     """Size of an item's embedding."""
     max_length: int = Field(15, ge=1, le=MAX_NODES)
     """How many of the latest clicks the network reads."""
-    dropout: float = Field(0.15, ge=0, lt=1)
+    dropout: float = Field(0.3, ge=0, lt=1)
     """Dropout on the embeddings of those clicks."""
     similarity: Literal["cosine", "dot"] = "cosine"
     """How a session's vector meets an item's."""
-    scale: float = Field(16.0, gt=0)
+    scale: float = Field(15.0, gt=0)
     """What a cosine is multiplied by."""
     negatives: int = Field(2048, ge=0)
     """Items drawn each step for the sampled softmax. 0, or a smaller catalogue, gives the full softmax."""
@@ -77,11 +73,7 @@ class Network(nn.Module, ABC):
         return self._query(vectors)
 
     def forward(self, batch: Batch, step: Step) -> Tensor:
-        """The summed loss (eq. 22-23). Each row of the table is looked up once, as `Stepper` asks.
-
-        The softmax's sum is exact over the target and the prefix's own items, which score highest and which a
-        draw would seldom hit. Over all other items it is estimated from the negatives.
-        """
+        """The summed loss (eq. 22-23). Each row of the table is looked up once, as `Stepper` asks."""
         negatives, log_chance = (tensor.to(batch.inputs.device) for tensor in self._draw(step.random))
         wanted = [batch.inputs, batch.targets, negatives]
         rows, place = torch.cat(wanted).unique(return_inverse=True)
@@ -89,20 +81,11 @@ class Network(nn.Module, ABC):
         inputs, targets, others = embedded.split([len(part) for part in wanted])
         vectors, extra = self.encode(batch, _dropout(inputs, self.config.dropout), step)
         queries = self._query(vectors)
-
-        prefixes = torch.arange(len(queries), device=queries.device)
-        own, own_items, of_target = batch.nodes, batch.inputs[batch.node_input], (queries * targets).sum(-1)
-        of_own = sparse.dots(own, inputs.index_select(0, batch.node_input)[:, None], queries[:, None])[:, 0]
-        of_own = of_own.masked_fill(own_items == batch.targets[own.target], -torch.inf)
-        exact, owners = torch.cat([own_items, batch.targets]), torch.cat([own.target, prefixes])
-        columns = torch.searchsorted(negatives, exact).clamp_(max=len(negatives) - 1)
-        drawn = negatives[columns] == exact
-        rest = _LogSumExp.apply(queries, pad_rows(others), pad_rows(-log_chance, _NEVER), owners[drawn], columns[drawn])
-
-        terms, owners = torch.cat([of_own, of_target, rest]), torch.cat([owners, prefixes])
-        most = torch.scatter_reduce(rest.detach(), 0, owners, terms.detach(), "amax")
-        total = torch.zeros_like(most).index_add_(0, owners, (terms - most[owners]).exp())
-        return cast(Tensor, (most + total.log() - of_target).sum() + extra)
+        column = torch.searchsorted(negatives, batch.targets).clamp_(max=len(negatives) - 1)
+        rest = _LogSumExp.apply(
+            queries, pad_rows(others), pad_rows(-log_chance, -1e4), column, negatives[column] == batch.targets
+        )
+        return cast(Tensor, F.softplus(rest - (queries * targets).sum(-1)).sum() + extra)
 
     def _query(self, vectors: Tensor) -> Tensor:
         vectors = vectors.float()
@@ -125,15 +108,15 @@ def _dropout(rows: Tensor, rate: float) -> Tensor:
 
 
 class _LogSumExp(torch.autograd.Function):
-    """log Σ exp(query · item + bias) over the items, but for the pairs at `rows` and `columns`.
+    """log Σ exp(query · item + bias) over all items but the query's own `column`, where `skip` holds.
 
     The [queries, items] matrix is made once and changed in place; autograd would keep four.
     """
 
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, items: Tensor, bias: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    def forward(ctx: Any, queries: Tensor, items: Tensor, bias: Tensor, column: Tensor, skip: Tensor) -> Tensor:
         logits = torch.addmm(bias, queries, items.T)
-        logits[rows, columns] = _NEVER
+        logits.scatter_add_(1, column[:, None], (skip * -1e4).to(logits.dtype)[:, None])
         most = logits.amax(1, keepdim=True)
         weights = logits.sub_(most).exp_()
         total = weights.sum(1).float()

@@ -35,7 +35,7 @@ SPEED_SETTINGS = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
     # With OpenMP's long default wait, one other busy program slows training tenfold.
-    "GOMP_SPINCOUNT": "10000",
+    "GOMP_SPINCOUNT": "50000",
 }
 
 
@@ -74,6 +74,7 @@ def _private_ray() -> Iterator[None]:
             with _environment(_private_home(Path(folder))):
                 ray.init(
                     address="local",
+                    num_cpus=_usable_cpus(),
                     include_dashboard=False,
                     log_to_driver=False,
                     configure_logging=False,
@@ -83,6 +84,13 @@ def _private_ray() -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
+
+
+def _usable_cpus() -> int:
+    """Ray reads a container's quota, but not the cores that `taskset` or Slurm confine a process to."""
+    from ray._private.utils import get_num_cpus
+
+    return min(get_num_cpus(), len(os.sched_getaffinity(0))) if sys.platform == "linux" else get_num_cpus()
 
 
 def _object_store_bytes() -> int:

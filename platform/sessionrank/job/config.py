@@ -14,7 +14,7 @@ class TrainConfig(Config):
     workers: Count | Literal["auto"] = "auto"
     """DDP workers, which share each batch. `auto` is one for each GPU or, without any, for each 8 cores."""
     epochs: Count | Literal["auto"] = "auto"
-    """The most passes over the training data. `auto` takes more of them on a small log."""
+    """The most passes over the training data. `auto` is 5 for `recommend`."""
     batch_size: Count | Literal["auto"] = "auto"
     """Examples in a step, over all workers. `auto` grows with the log, from 64 to 1,024."""
     learning_rate: float = Field(5e-3, gt=0, le=10)

@@ -40,8 +40,10 @@ from sessionrank.training.launch import train
 from sessionrank_models.recommend.features import ShortlistConfig
 from sessionrank_models.recommend.network import NetworkConfig
 
-REFRESH_SPAN = 2.0
+EPOCHS = 5
+REFRESH_SPAN = 3.0
 """The refresh covers the validation period and earlier examples, this many times its size in all."""
+REFRESH_EPOCHS = 2
 REFRESH_RATE = 0.5
 
 
@@ -109,14 +111,14 @@ class Pipeline:
         if not examples:
             raise SessionRankError(f"{self.data.path}: no training example is left; lower data.min_item_count")
         batch_size = _auto_batch_size(examples) if settings.batch_size == "auto" else settings.batch_size
-        epochs = _auto_epochs(examples) if settings.epochs == "auto" else settings.epochs
+        epochs = EPOCHS if settings.epochs == "auto" else settings.epochs
         start = self.earlier.path / WEIGHTS if self.earlier else None
         course = ClickCourse(config, prepared, graphs, "train", start, self.validation)
         rate, folder = settings.learning_rate, self.folder.checkpoints
         phases = [Phase("train", folder, course, epochs, batch_size, rate, validated=bool(self.validation))]
         if self.last_period == "refresh":
             course = ClickCourse(config, prepared, graphs, "refresh", phases[0].weights)
-            phases.append(Phase("refresh", folder, course, 1, batch_size, REFRESH_RATE * rate, validated=False))
+            phases.append(Phase("refresh", folder, course, REFRESH_EPOCHS, batch_size, REFRESH_RATE * rate, False))
         parameters = len(prepared.vocabulary(self.last_period)) * config.dimension
         main = train(phases, settings, parameters, self.progress)[0]
         summary = {"batch_size": batch_size, "metric": VALIDATION_METRIC}
@@ -134,7 +136,7 @@ class Pipeline:
                 if fitting and not self.elm.exists():
                     self._fit_reranker(fitting)
             with self.progress.stage("Evaluating on validation") as update:
-                ranked = rank_held_out(self._unrefreshed(), judging, update)
+                ranked = rank_held_out(self.unrefreshed(), judging, update)
             served = best_system(ranked) if self.rerank.name == "elm" else "first_stage"
             storage.write_json(frozen, [served, report(ranked, served)])
         storage.remove(self.folder.checkpoints / "validated")
@@ -146,7 +148,7 @@ class Pipeline:
 
     def _fit_reranker(self, pieces: list[HeldOut]) -> None:
         with self.progress.stage("Fitting the re-ranker"):
-            if elm := fit_reranker(self._unrefreshed(), pieces, self.rerank, self.job.train.seed):
+            if elm := fit_reranker(self.unrefreshed(), pieces, self.rerank, self.job.train.seed):
                 save_elm(self.elm, elm)
 
     def _inherit(self) -> str:
@@ -156,7 +158,8 @@ class Pipeline:
         save_elm(self.elm, load_elm(self.earlier.path / ELM))
         return str(self.earlier.manifest["served"])
 
-    def _unrefreshed(self) -> ModelFolder:
+    def unrefreshed(self) -> ModelFolder:
+        """The model as training left it, which has seen no validation session."""
         path = self.folder.checkpoints / "validated"
         storage.remove(path)
         return self._save(path, "train", "first_stage")
@@ -214,7 +217,3 @@ def _knowledge(catalogue: Path, until: int | None) -> Knowledge:
 
 def _auto_batch_size(examples: int) -> int:
     return int(np.clip(2 ** np.floor(np.log2(examples / 150)), 64, 1024))
-
-
-def _auto_epochs(examples: int) -> int:
-    return 4

@@ -1,0 +1,63 @@
+"""What the benchmarks share: their arguments, jobs run through the command line, and Markdown tables."""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def arguments(description, parts=()):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=lambda path: Path(path).resolve(), help="the folder of the public data sets")
+    parser.add_argument("--out", type=Path, default=ROOT / "runs/benchmarks", help="finished runs here are reused")
+    if parts:
+        parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    return parser
+
+
+def session_job(data, name):
+    folder = data / "sessions" / name
+    return [ROOT / f"jobs/{name}.yaml", f"data.path={folder}/train.parquet", f"data.test_path={folder}/test.parquet"]
+
+
+def run(out, *words):
+    """The metrics of `sessionrank run`, with the command's `seconds` and the `peak_gb` of all its processes."""
+    cost = out.with_name(f"{out.name}.cost.json")
+    if not cost.exists():
+        command = [sys.executable, "-m", "sessionrank", "run", *map(str, words), "--out", str(out)]
+        started, peak, process = time.perf_counter(), 0, psutil.Popen(command, stdout=subprocess.DEVNULL)
+        while process.poll() is None:
+            peak = max(peak, _memory(process))
+            with suppress(psutil.TimeoutExpired):
+                process.wait(2)
+        if not (out / "metrics.json").exists():
+            sys.exit(f"failed: {' '.join(command)}")
+        cost.write_text(json.dumps({"seconds": time.perf_counter() - started, "peak_gb": peak / 1e9}))
+    return json.loads((out / "metrics.json").read_text()) | json.loads(cost.read_text())
+
+
+def _memory(process):
+    """Proportional set size, which counts a shared page once."""
+    total = 0
+    with suppress(psutil.NoSuchProcess):
+        for member in [process, *process.children(recursive=True)]:
+            with suppress(psutil.Error):
+                total += member.memory_full_info().pss
+    return total
+
+
+def table(title, headings, rows):
+    print(f"\n| {' | '.join([title, *headings])} |\n|{'---|' * (len(headings) + 1)}")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def percent(value):
+    return f"{100 * value:.2f}"
