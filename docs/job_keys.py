@@ -12,7 +12,7 @@ INTRODUCTION = """\
 
 A job is a YAML file, `key=value` words, or both; the words win. Only `data.path` is required. Paths in a file are
 relative to the file, and on the command line to the current folder. An unknown key is an error that suggests
-the nearest one. `task` is `recommend` (the default) or `rerank`.
+the nearest one. `task` is `recommend` (the default), `search` or `rerank`.
 
 `make docs` writes this page from the types."""
 
@@ -32,7 +32,7 @@ def section(title, *lines):
 
 def page():
     parts = [INTRODUCTION]
-    for name in ("recommend", "rerank"):
+    for name in ("recommend", "search", "rerank"):
         task = get_task(name)
         own = rows(task.rerank, "rerank.", RerankConfig.model_fields)
         parts.append(section(f"`task: {name}`", *rows(task.data, "data."), *own))

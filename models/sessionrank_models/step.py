@@ -1,6 +1,6 @@
 """One optimiser step of any network, on one process or under DDP. It needs no Ray."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, cast
@@ -104,7 +104,7 @@ class Stepper:
         self.device = next(network.parameters()).device
         self.rank, self.workers = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         self.optimizer = RowAdam(list(network.parameters()), weight_decay)
-        self._bfloat16 = uses_bfloat16(precision, self.device)
+        self.precision = precision
         self._tables = {
             f"{name}.weight": module.weight
             for name, module in network.named_modules()
@@ -113,7 +113,8 @@ class Stepper:
         self._forward = network
         if self.workers > 1:
             DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(network, list(self._tables))
-            self._forward = DistributedDataParallel(network, broadcast_buffers=False)
+            idle = getattr(network, "has_idle_weights", False)
+            self._forward = DistributedDataParallel(network, broadcast_buffers=False, find_unused_parameters=idle)
 
     def share(self, size: int) -> slice:
         """This worker's rows of a global batch of `size` examples."""
@@ -123,7 +124,7 @@ class Stepper:
         """Set the gradients of the global batch's mean loss. Returns this worker's part of that loss."""
         self.network.train()
         self.optimizer.zero_grad()
-        with self._seeded(number), torch.autocast(self.device.type, torch.bfloat16, self._bfloat16):
+        with self._seeded(number), mixed_precision(self.precision, self.device):
             step = Step(size, self.share(size), np.random.default_rng([self.seed, number]))
             loss: Tensor = self._forward(batch, step) / size
         (loss * self.workers).backward()  # DDP averages over workers
@@ -166,6 +167,25 @@ class Stepper:
         total.index_copy_(0, torch.searchsorted(union, rows), values / self.workers)
         dist.all_reduce(total)
         return union, total
+
+
+def learnt_state(network: nn.Module) -> dict[str, Tensor]:
+    """A network's state without its frozen weights, which come from where they were first loaded."""
+    frozen = {name for name, weight in network.named_parameters() if not weight.requires_grad}
+    return {name: tensor for name, tensor in network.state_dict().items() if name not in frozen}
+
+
+def load_learnt(network: nn.Module, state: Mapping[str, Tensor]) -> None:
+    network.load_state_dict({**network.state_dict(), **state})
+
+
+def dropout(rows: Tensor, rate: float) -> Tensor:
+    """Twice as fast as `F.dropout` on a CPU."""
+    return rows * torch.rand_like(rows, dtype=torch.float32).ge_(rate).div_(1 - rate) if rate else rows
+
+
+def mixed_precision(precision: Precision, device: torch.device) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, uses_bfloat16(precision, device))
 
 
 def pad_rows(rows: Tensor, value: float = 0.0) -> Tensor:

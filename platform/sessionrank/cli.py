@@ -43,7 +43,7 @@ def inspect(
     words: Words = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Show how a click log is read, without starting Ray."""
+    """Show how a click log, or with task=search a search log, is read. Ray is not started."""
     found = sessionrank.inspect(file, words or [])
     if as_json:
         typer.echo(json.dumps(found, indent=2))
@@ -92,15 +92,23 @@ def serve(
 
 @app.command()
 def simulate(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="The CSV file to write.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="The file to write.")],
     sessions: Annotated[int, typer.Option(min=1, max=50_000_000)] = 6000,
-    items: Annotated[int, typer.Option(min=20, max=10_000_000)] = 600,
+    items: Annotated[int, typer.Option(min=20, max=10_000_000, help="In the shop.")] = 600,
     seed: Annotated[int, typer.Option(min=0)] = 0,
+    search: Annotated[bool, typer.Option("--search", help="A search log, as JSON Lines.")] = False,
 ) -> None:
-    """Write a simulated shop's click log, to try things on."""
+    """Write a simulated shop's click log as CSV, or a simulated search log, to try things on."""
+    from sessionrank.data.search.simulation import write_search_log
     from sessionrank.data.simulation import write_shop_log
+    from sessionrank.storage import creating, local_path
 
-    typer.echo(f"{write_shop_log(file, sessions, items, seed):,} simulated clicks in {file}")
+    with creating(local_path(file)) as draft:
+        if search:
+            write_search_log(draft, sessions, seed)
+        else:
+            write_shop_log(draft, sessions, items, seed)
+    typer.echo(f"{sessions:,} simulated sessions in {file}")
 
 
 def _show_metrics(metrics: dict[str, Any]) -> None:

@@ -1,5 +1,10 @@
 """The error that users can act on."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
 
 class SessionRankError(Exception):
     """Bad input or a refused request. The message is one line that names the cause and, if it can, the fix."""
@@ -11,3 +16,10 @@ def user_error(error: BaseException | None) -> SessionRankError | None:
         failures = getattr(error, "worker_failures", None) or {}
         error = getattr(error, "cause", None) or next(iter(failures.values()), None) or error.__cause__
     return error
+
+
+def first_fault(error: "ValidationError") -> str:
+    """Where a request or a record is wrong, and how."""
+    fault = error.errors()[0]
+    place = ".".join(str(part)[:60] for part in fault["loc"])
+    return f"{place}: {fault['msg']}".removeprefix(": ")

@@ -33,5 +33,6 @@ class Progress:
         ) as bar:
             task = bar.add_task("", total=None)
             yield lambda done, total, remark: bar.update(task, completed=done, total=total, description=remark)
-        self.seconds[name] = time.perf_counter() - started
-        self.say(f"{name:<28} {self.seconds[name]:6.1f} s")
+        took = time.perf_counter() - started
+        self.seconds[name] = self.seconds.get(name, 0) + took
+        self.say(f"{name:<28} {took:6.1f} s")

@@ -44,6 +44,15 @@ def publishing(path: Path, keep_existing: bool = False) -> Iterator[Path]:
         remove(draft)
 
 
+@contextmanager
+def creating(path: Path) -> Iterator[Path]:
+    """Like `publishing`, for a file that must not replace one with other content."""
+    with publishing(path) as draft:
+        yield draft
+        if path.exists() and checksum(path) != checksum(draft):
+            raise SessionRankError(f"{path} exists already; choose another name")
+
+
 def remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path, ignore_errors=True)

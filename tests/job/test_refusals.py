@@ -77,7 +77,7 @@ def test_a_model_too_large_for_memory_is_refused(shared_ray):
     from sessionrank.cluster.resources import place
 
     with pytest.raises(SessionRankError, match=r"needs 1000000\.0 GB"):
-        place(1, 1024, 10**15)
+        place(1, 1024, 10**15, 64)
 
 
 def test_a_given_test_set_must_follow_the_training_data(run_job, shop, tmp_path):

@@ -27,9 +27,7 @@ def test_candidates_come_from_the_model_the_neighbours_and_the_session():
     in_session, clicks, recency = found.lists.features[:, 6:9].T
     assert (in_session.tolist(), clicks.tolist()) == ([0, 1, 0, 0, 1], [0, 1, 0, 0, 2])
     assert recency == pytest.approx([0, 1, 0, 0, 0.5**0.5])
-    directly_after, after, before, together = (
-        found.lists.features[:, -9:-5].T ** 2 * 7
-    )  # two sessions, and a prior of 5
+    directly_after, after, before, together = found.lists.features[:, -10:-6].T ** 2 * (2 + 5)
     assert directly_after == pytest.approx([0, 0, 2, 0, 0])
     assert after == pytest.approx([0, 0, 2, 0.5, 0])
     assert before == pytest.approx([0, 0, 0, 1, 0])

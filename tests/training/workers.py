@@ -79,6 +79,9 @@ class NumbersCourse:
     def network(self):
         return Mean()
 
+    def untrained(self):
+        return Mean()
+
     def load(self, shards):
         return Numbers(np.concatenate([[np.arange(30), np.arange(30, 40)][shard] for shard in shards]))
 

@@ -17,8 +17,9 @@ from sessionrank_models.recommend.prefixes import Prefixes
 from sessionrank_models.recommend.scores import Scores
 from sessionrank_models.rerank.lists import Lists
 
-RECENT_ITEMS = 8
+RECENT_ITEMS = 30
 """Similarity and co-occurrence look at this many of the session's latest distinct items."""
+_FADING = 0.75
 POSTINGS = 200
 """Co-occurrence is counted in this many of an item's newest sessions."""
 _HORIZONS = (0.01, 0.05, 0.25)
@@ -94,6 +95,9 @@ class Shortlist:
         repeats = np.bincount(clicks.find(clicks, index.items), minlength=len(clicks.values))
         clicks_since = np.where(seen, clicks.offsets[rows + 1] - 1 - last_click, np.inf)
         items_since = np.where(seen, own.offsets[rows + 1] - 1 - own.find(items, index.items), np.inf)
+        count, of_items = np.where(seen, repeats[last_click], 0), statistics[items.values]
+        singles = np.bincount(clicks.rows, repeats == 1, len(prefixes))
+        novelty = np.log((singles + 0.5) / (clicks.lengths - singles + 1))  # Good-Turing odds of a new item
         of_item = {
             "first stage": first / 10,
             "behind the first stage's best": (first - first_best[rows]) / 10,
@@ -102,14 +106,23 @@ class Shortlist:
             "share of knn's best": np.sqrt(votes / (best_votes[rows] + 1e-9)),
             "knn rank": log_rank(tops[1]),
             "in the session": seen,
-            "clicks in the session": np.where(seen, repeats[last_click], 0),
+            "clicks in the session": count,
             "recency in clicks": 1 / np.sqrt(1 + clicks_since),
             "recency in items": 1 / np.sqrt(1 + items_since),
             "is the last click": clicks_since == 0,
             "is the item before it": items_since == 1,
+            "has one click": count == 1,
+            "log of its clicks": np.log(count + 0.3),
+            "share of the clicks": np.sqrt(count / clicks.lengths[rows]),
+            "share of the most clicked item's": count / np.maximum.reduceat(repeats, clicks.offsets[:-1])[rows],
         }
+        if_seen = (
+            *(novelty[rows], np.log(clicks.lengths)[rows], of_items[:, 0], of_items[:, 1]),
+            *(of_item["behind the first stage's best"], of_item["knn"]),
+        )
         of_prefix = {
             "length": clicks.lengths,
+            "novelty": novelty,
             "share of distinct items": own.lengths / clicks.lengths,
             "clicks on the last item": repeats[clicks.offsets[1:] - 1],
             "first stage's best": first_best / 10,
@@ -121,9 +134,9 @@ class Shortlist:
         walk = (items.offsets, items.values, recent.offsets, recent.values)
         features = np.concatenate(
             [
-                np.stack(list(of_item.values()), axis=1, dtype=np.float32),
+                np.stack([*of_item.values(), *(seen * column for column in if_seen)], axis=1, dtype=np.float32),
                 np.stack(list(of_prefix.values()), axis=1, dtype=np.float32)[rows],
-                statistics[items.values],
+                of_items,
                 _similarities(*walk, vectors),
                 _co_occurrences(*walk, *vars(index.postings).values(), *vars(index.sessions).values()),
             ],
@@ -134,11 +147,11 @@ class Shortlist:
 
 @kernel(fastmath=True)
 def _similarities(offsets: Array, items: Array, recent_offsets: Array, recent: Array, vectors: Array) -> Array:
-    """Cosines with the session's other recent items: the last, the one before, their most and their mean."""
-    out = np.zeros((len(items), 4), np.float32)
+    """Cosines with the session's other recent items: the last, the one before, the most, the mean, a fading sum."""
+    out = np.zeros((len(items), 5), np.float32)
     for row in range(len(offsets) - 1):
         for at in range(offsets[row], offsets[row + 1]):
-            others = 0
+            others, fade = 0, 1.0
             for back in range(recent_offsets[row + 1] - recent_offsets[row]):
                 other = recent[recent_offsets[row + 1] - 1 - back]
                 if other != items[at]:
@@ -149,7 +162,9 @@ def _similarities(offsets: Array, items: Array, recent_offsets: Array, recent: A
                         out[at, back] = cosine
                     out[at, 2] = max(out[at, 2], cosine)
                     out[at, 3] += cosine
+                    out[at, 4] += cosine * fade
                     others += 1
+                fade *= _FADING
             out[at, 3] /= max(others, 1)
     return out
 
@@ -164,9 +179,10 @@ def _co_occurrences(
     Columns 0-2, with the last item: how often directly after it, how near after it, how near before it.
     3: the share of that item's sessions that hold both. 4: the same, with newer sessions counting more.
     5: how near the item before the last. 6: the cosine of their sets of sessions, summed with older items fading.
-    7: the share of the recent items that it ever met. 8: the most of them that it met in one session.
+    7: the same without fading. 8: the share of the recent items that it ever met.
+    9: the most of them that it met in one session.
     """
-    out = np.zeros((len(items), 9), np.float32)
+    out = np.zeros((len(items), 10), np.float32)
     after = np.zeros(len(posting_offsets) - 1, np.int64)  # one past each candidate's row
     met_in, met_with = np.full(len(items), -1, np.int64), np.full(len(items), -1, np.int64)
     shared, shared_for = np.zeros(len(session_offsets), np.uint8), np.zeros(len(session_offsets), np.int32)
@@ -176,7 +192,7 @@ def _co_occurrences(
             after[items[at]] = at + 1
         count = recent_offsets[row + 1] - recent_offsets[row]
         for back in range(count):
-            item, fade = recent[recent_offsets[row + 1] - 1 - back], 0.75**back
+            item, fade = recent[recent_offsets[row + 1] - 1 - back], _FADING**back
             stop = posting_offsets[item + 1]
             sessions = postings[max(posting_offsets[item], stop - POSTINGS) : stop]
             share, missed = 1 / (len(sessions) + 5), (stop - posting_offsets[item]) / max(len(sessions), 1)
@@ -206,11 +222,13 @@ def _co_occurrences(
                             out[at, 3] += share
                             out[at, 4] += share * newness
                         others = posting_offsets[items[at] + 1] - posting_offsets[items[at]]
-                        out[at, 6] += fade * np.sqrt(share * missed / (others + 5))
-                        out[at, 7] += (met_with[at] != back) / count
-                        out[at, 8] = max(out[at, 8], shared[session])
+                        cosine = np.sqrt(share * missed / (others + 5))
+                        out[at, 6] += fade * cosine
+                        out[at, 7] += cosine
+                        out[at, 8] += (met_with[at] != back) / count
+                        out[at, 9] = max(out[at, 9], shared[session])
                         met_with[at] = back
     for at in range(len(out)):
-        for column in range(7):
+        for column in range(8):
             out[at, column] = np.sqrt(out[at, column])
     return out

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from sessionrank_models.arrays import Array
 from sessionrank_models.config import Config
 from sessionrank_models.recommend.batch import Batch
 from sessionrank_models.recommend.graphs import MAX_NODES, GraphSpec
-from sessionrank_models.step import Step, pad_rows
+from sessionrank_models.step import Step, dropout, pad_rows
 
 
 class NetworkConfig(Config):
@@ -79,13 +79,13 @@ class Network(nn.Module, ABC):
         rows, place = torch.cat(wanted).unique(return_inverse=True)
         embedded = self.embed(self.items(rows)).index_select(0, place)
         inputs, targets, others = embedded.split([len(part) for part in wanted])
-        vectors, extra = self.encode(batch, _dropout(inputs, self.config.dropout), step)
+        vectors, extra = self.encode(batch, dropout(inputs, self.config.dropout), step)
         queries = self._query(vectors)
         column = torch.searchsorted(negatives, batch.targets).clamp_(max=len(negatives) - 1)
         rest = _LogSumExp.apply(
             queries, pad_rows(others), pad_rows(-log_chance, -1e4), column, negatives[column] == batch.targets
         )
-        return cast(Tensor, F.softplus(rest - (queries * targets).sum(-1)).sum() + extra)
+        return F.softplus(rest - (queries * targets).sum(-1)).sum() + extra
 
     def _query(self, vectors: Tensor) -> Tensor:
         vectors = vectors.float()
@@ -100,11 +100,6 @@ class Network(nn.Module, ABC):
         drawn = np.unique(np.minimum(drawn, items - 1))
         chance = -np.expm1(draws * np.log1p(-self._chance[drawn]))
         return torch.from_numpy(drawn), torch.from_numpy(np.log(chance).astype(np.float32))
-
-
-def _dropout(rows: Tensor, rate: float) -> Tensor:
-    """Twice as fast as `F.dropout` on a CPU."""
-    return rows * torch.rand_like(rows).ge_(rate).div_(1 - rate) if rate else rows
 
 
 class _LogSumExp(torch.autograd.Function):

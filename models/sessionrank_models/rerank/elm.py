@@ -37,7 +37,7 @@ class ElmConfig(Config):
     """λ, the weight of that Laplacian."""
     context: bool = True
     """Let a summary of the whole list bear on each score."""
-    ridge: float = Field(30.0, gt=0)
+    ridge: float = Field(100.0, gt=0)
     """The penalty on the output weights."""
     newton_steps: int = Field(6, ge=0, le=100)
     """The most steps of listwise refinement after the closed-form solve. 0 switches it off."""

@@ -20,7 +20,7 @@ HESSIAN_ROWS = 100_000
 """Beyond this many rows, a Newton step's Hessian is taken from rows drawn by their probability."""
 MIN_DRAWS = 4
 _SCALES = 2.0 ** np.arange(-1, 7)
-_TOLERANCE = 2e-4
+_TOLERANCE = 2e-3
 """Refinement ends when a step is expected to gain less than this share of the loss."""
 
 
@@ -157,9 +157,15 @@ def _scale_losses(lists: Lists, z: Tensor, output: Tensor) -> Sums:
 
 
 def _newton_sums(lists: Lists, z: Tensor, output: Tensor, draws: int) -> Sums:
-    """The loss, its exact gradient and its Hessian, which `draws` rows of each list stand for (0: all rows)."""
+    """The loss, its exact gradient and its curvature, which `draws` rows of each list stand for (0: all rows).
+
+    The Hessian weighs rows by their softmax, so it misses a relevant row that is scored low, and the step overshoots.
+    Half of the weight therefore goes by the gains, which on average equal the softmax at the optimum.
+    """
     loss, softmax, shares = _softmax(lists, (z @ output).numpy())
-    weights = np.diff(np.floor(np.cumsum(softmax) * draws + 0.5), prepend=0) / draws if draws else softmax
+    weights = (softmax + shares) / 2
+    if draws:
+        weights = np.diff(np.floor(np.cumsum(weights) * draws + 0.5), prepend=0) / draws
     rows = np.flatnonzero(weights)
     weighted = _centred(lists, z, softmax, rows) * _single(np.sqrt(weights[rows]))[:, None]
     return loss, (_single(softmax - shares) @ z).double().numpy(), _gram(weighted)

@@ -90,7 +90,7 @@ def _usable_cpus() -> int:
     """Ray reads a container's quota, but not the cores that `taskset` or Slurm confine a process to."""
     from ray._private.utils import get_num_cpus
 
-    return min(get_num_cpus(), len(os.sched_getaffinity(0))) if sys.platform == "linux" else get_num_cpus()
+    return int(min(get_num_cpus(), len(os.sched_getaffinity(0))) if sys.platform == "linux" else get_num_cpus())
 
 
 def _object_store_bytes() -> int:

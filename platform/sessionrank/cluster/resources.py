@@ -9,7 +9,6 @@ from sessionrank.errors import SessionRankError
 
 MAX_THREADS = 8
 """A worker's tensors are too small to keep more cores busy."""
-MIN_WORKER_BATCH = 64
 
 
 @dataclass(frozen=True)
@@ -30,13 +29,13 @@ def check_workers(workers: int | Literal["auto"]) -> None:
         raise SessionRankError(f"train.workers={workers} needs {workers} {kind}s, and there are {available}")
 
 
-def place(workers: int | Literal["auto"], smallest_batch: int, bytes_each: int) -> Placement:
+def place(workers: int | Literal["auto"], smallest_batch: int, bytes_each: int, worker_batch: int) -> Placement:
     """`auto` is one worker for each GPU or, without any, for each `MAX_THREADS` cores."""
     gpus = int(ray.cluster_resources().get("GPU", 0))
     memory = ray.cluster_resources()["memory"]
     if workers == "auto":
         wanted = min(gpus, cpus()) or min(cpus() // MAX_THREADS, int(memory // bytes_each))
-        workers = max(min(wanted, smallest_batch // MIN_WORKER_BATCH), 1)
+        workers = max(min(wanted, smallest_batch // worker_batch), 1)
     if workers > smallest_batch:
         raise SessionRankError(f"train.workers={workers} is more than the {smallest_batch} examples of a batch")
     if not gpus and workers * bytes_each > memory:

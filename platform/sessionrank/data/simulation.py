@@ -1,12 +1,12 @@
 """A simulated shop, for the demo, tests and benchmarks."""
 
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from sessionrank import storage
-from sessionrank.errors import SessionRankError
 from sessionrank_models.arrays import offsets_of, ranges
 
 SHELF = 20
@@ -45,11 +45,5 @@ def shop_log(sessions: int, items: int, seed: int = 0) -> pa.Table:
     return pa.table(log).sort_by("timestamp")
 
 
-def write_shop_log(path: storage.PathLike, sessions: int, items: int, seed: int = 0) -> int:
-    """Write the log as CSV, and return its number of clicks. A file that holds something else is kept."""
-    log, target = shop_log(sessions, items, seed), storage.local_path(path)
-    with storage.publishing(target) as draft:
-        pyarrow.csv.write_csv(log, draft, pyarrow.csv.WriteOptions(quoting_style="none"))
-        if target.exists() and storage.checksum(target) != storage.checksum(draft):
-            raise SessionRankError(f"{target} exists already; choose another name")
-    return len(log)
+def write_shop_log(path: Path, sessions: int, items: int, seed: int = 0) -> None:
+    pyarrow.csv.write_csv(shop_log(sessions, items, seed), path, pyarrow.csv.WriteOptions(quoting_style="none"))

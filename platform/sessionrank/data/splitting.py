@@ -5,7 +5,7 @@ The driver sees a bounded sample of the sessions' start times, and a line for ea
 
 import pickle
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -67,8 +67,19 @@ class Part:
     until: int | None = None
 
 
+def bucket_count(files: Iterable[str]) -> int:
+    return max(cpus(), sum(Path(file).stat().st_size for file in files) // BUCKET_BYTES)
+
+
+def with_buckets(rows: pa.Table, buckets: int) -> pa.Table:
+    """Adds a `bucket` that depends on the `session` alone."""
+    keys = rows["session"].combine_chunks().dictionary_encode()
+    hashes = pd.util.hash_array(keys.dictionary.to_numpy(zero_copy_only=False), categorize=False)
+    return rows.append_column("bucket", pa.array((hashes % buckets).astype(np.int32)[keys.indices.to_numpy()]))
+
+
 def read_sessions(path: str, log: Log, scratch: Path) -> Sessions:
-    buckets = max(cpus(), sum(Path(file.path).stat().st_size for file in log.files) // BUCKET_BYTES)
+    buckets = bucket_count(file.path for file in log.files)
     tallies = [scratch / f"tally-{number}.json" for number in range(len(log.files))]
     events = datasets.Pieces.of(zip(log.files, tallies, strict=True)).tables(partial(_read_file, buckets=buckets))
     events = events.materialize()
@@ -115,9 +126,7 @@ def _read_file(piece: tuple[LogFile, Path], buckets: int) -> Iterator[pa.Table]:
     file, tally = piece
     skipped: Counter[str] = Counter()
     for events in read_events(file, skipped):
-        keys = events["session"].combine_chunks().dictionary_encode()
-        hashes = pd.util.hash_array(keys.dictionary.to_numpy(zero_copy_only=False), categorize=False)
-        yield events.append_column("bucket", pa.array((hashes % buckets).astype(np.int32)[keys.indices.to_numpy()]))
+        yield with_buckets(events, buckets)
     storage.write_json(tally, skipped)
 
 

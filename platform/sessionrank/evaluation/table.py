@@ -6,7 +6,7 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-_SHOWN = ("hr@20", "mrr@20", "hr@10", "mrr@10", "ndcg@10", "map", "rmse")
+_SHOWN = ("hr@20", "mrr@20", "hr@10", "mrr@10", "ndcg@10", "ndcg@3", "map", "mrr", "rmse")
 
 
 def metrics_table(part: str, figures: Mapping[str, Any]) -> Table:

@@ -14,11 +14,11 @@ class TrainConfig(Config):
     workers: Count | Literal["auto"] = "auto"
     """DDP workers, which share each batch. `auto` is one for each GPU or, without any, for each 8 cores."""
     epochs: Count | Literal["auto"] = "auto"
-    """The most passes over the training data. `auto` is 5 for `recommend`."""
+    """The most passes over the training data. `auto` is 5 for `recommend`, 3 for BERT and else 10."""
     batch_size: Count | Literal["auto"] = "auto"
-    """Examples in a step, over all workers. `auto` grows with the log, from 64 to 1,024."""
-    learning_rate: float = Field(5e-3, gt=0, le=10)
-    """Adam's rate at the first step."""
+    """Examples in a step, over all workers. `auto` grows with the log: 64 to 1,024 clicks, or 8 to 64 queries."""
+    learning_rate: Annotated[float, Field(gt=0, le=10)] | Literal["auto"] = "auto"
+    """Adam's first rate. `auto` is 0.005 for `recommend`, 0.00003 for BERT and 0.002 for other search models."""
     schedule: Literal["linear", "constant"] = "linear"
     """Whether the rate falls to 0 at the last step."""
     weight_decay: float = Field(0.0, ge=0)
@@ -26,13 +26,13 @@ class TrainConfig(Config):
     patience: Count = 2
     """Stop after this many epochs without a better validation score. The best epoch is kept."""
     refresh: bool = True
-    """After validation has chosen everything, train briefly on its period and index its sessions."""
+    """For `recommend`: once validation has chosen everything, train briefly on its period and index its sessions."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """`auto` mixes in bfloat16 where the processor has instructions for it."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Decides the initial weights and every random draw."""
     init_from: str | None = None
-    """A model to start from. Its items keep their embeddings, and new items join them."""
+    """For `recommend`: a model to start from. Its items keep their embeddings, and new items join them."""
     checkpoint_seconds: float = Field(120, ge=0)
     """Within an epoch, save a checkpoint this often."""
 
@@ -40,3 +40,10 @@ class TrainConfig(Config):
 class RerankConfig(ElmConfig):
     name: Literal["elm", "none"] = "elm"
     """The second stage. With `none` the job's model is served, whatever the baselines do."""
+
+
+def check_split(folds: int | None, given_part: str | None, held_back: float) -> None:
+    if folds and given_part:
+        raise ValueError("folds cannot go with validation_path or test_path")
+    if held_back >= 1:
+        raise ValueError("test_fraction and validation_fraction leave nothing to train on")

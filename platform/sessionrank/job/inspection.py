@@ -1,21 +1,38 @@
-"""`inspect`: how a job would read a click log. It loads neither Ray nor torch."""
+"""`inspect`: how a job would read a log. It does not load Ray."""
 
 from collections.abc import Iterable
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from sessionrank.data.inspection import inspect_log
+from sessionrank.errors import SessionRankError
 from sessionrank.job import settings
 from sessionrank.storage import PathLike, local_path
-from sessionrank.tasks.recommend.config import ClickData
+from sessionrank_models.config import Config
+
+_Data = TypeVar("_Data", bound=Config)
 
 
 def inspect(path: PathLike, overrides: Iterable[str] = ()) -> dict[str, Any]:
-    """Counts, columns and first sessions of a log. `overrides` are a job's `data.key=value` words."""
-    given = settings.parse_words(word if word.startswith("data.") else f"data.{word}" for word in overrides)
+    """Counts, columns and first sessions of a log. `overrides` are a job's `task=` and `data.key=value` words."""
+    given = settings.parse_words(word if word.startswith(("data.", "task=")) else f"data.{word}" for word in overrides)
+    data = settings.with_absolute_paths(given, Path.cwd()).get("data", {}) | {"path": str(local_path(path))}
+    if given.get("task") == "search":
+        from sessionrank.data.search.inspection import inspect_search_log
+        from sessionrank.tasks.search.config import SearchData
+
+        return inspect_search_log(data["path"], _checked(SearchData, data))
+    if given.get("task", "recommend") != "recommend":
+        raise SessionRankError("inspect reads the logs of task=recommend and task=search")
+    from sessionrank.data.inspection import inspect_log
+    from sessionrank.tasks.recommend.config import ClickData
+
+    return inspect_log(data["path"], _checked(ClickData, data))
+
+
+def _checked(config: type[_Data], data: dict[str, Any]) -> _Data:
     try:
-        data = ClickData.model_validate(given.get("data", {}) | {"path": str(local_path(path))})
+        return config.model_validate(data)
     except ValidationError as error:
-        raise settings.explain(error, settings.dotted_keys(ClickData, "data."), "data.") from None
-    return inspect_log(data.path, data)
+        raise settings.explain(error, settings.dotted_keys(config, "data."), "data.") from None

@@ -73,7 +73,7 @@ def evaluate(
     task = get_task(job.task)
     task.check(job)
     with tempfile.TemporaryDirectory(prefix="sessionrank-") as scratch, ray_session(progress):
-        test = task.evaluate(job, folder, Path(scratch), progress)
+        test = task.evaluate(job, folder, Path(scratch), result.parent if result else Path(scratch), progress)
     metrics = {
         "task": job.task,
         "evaluated": {"model": str(folder.path), "version": folder.version, "data": data_section["path"]},

@@ -1,5 +1,6 @@
 """Settings from a YAML file and from `key=value` words, and one-line reports of what is wrong with them."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
@@ -14,7 +15,8 @@ from pydantic import BaseModel, ValidationError
 from sessionrank.errors import SessionRankError
 from sessionrank.storage import local_path
 
-PATH_KEYS = ("data.path", "data.validation_path", "data.test_path", "data.cache", "train.init_from")
+PATH_KEYS = ("data.path", "data.validation_path", "data.test_path", "data.qrels", "data.cache", "train.init_from")
+NAME_OR_FOLDER = "model.encoder"
 MAX_FILE_BYTES = 1 << 20
 
 Settings = dict[str, Any]
@@ -65,11 +67,13 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Settings:
 
 def with_absolute_paths(settings: Mapping[str, Any], base: Path) -> Settings:
     result = dict(settings)
-    for section, _, key in (dotted.partition(".") for dotted in PATH_KEYS):
+    for dotted in (*PATH_KEYS, NAME_OR_FOLDER):
+        section, _, key = dotted.partition(".")
         value = result[section].get(key) if isinstance(result.get(section), Mapping) else None
         if isinstance(value, str | Path):
-            rooted = "://" in str(value) or str(value).startswith("~")
-            result[section] = {**result[section], key: str(local_path(value if rooted else base / value))}
+            path = local_path(value if "://" in str(value) or str(value).startswith("~") else base / value)
+            if dotted != NAME_OR_FOLDER or os.path.isdir(path):  # noqa: PTH112  (Path's raises for a long name)
+                result[section] = {**result[section], key: str(path)}
     return result
 
 

@@ -23,6 +23,7 @@ _REPLY_COLUMNS = {
     "version": pa.string(),
     "unknown": pa.list_(pa.string()),
     "fallback": pa.bool_(),
+    "suggestions": pa.list_(pa.string()),
 }
 
 

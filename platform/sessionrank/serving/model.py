@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, S
 from typing_extensions import TypedDict
 
 from sessionrank import storage
-from sessionrank.errors import SessionRankError
+from sessionrank.errors import SessionRankError, first_fault
 from sessionrank.serving.model_folder import ModelFolder, open_model_folder
 from sessionrank.tasks import get_task
 
@@ -46,6 +46,7 @@ class Reply(TypedDict):
     version: str
     unknown: NotRequired[list[str]]
     fallback: NotRequired[bool]
+    suggestions: NotRequired[list[str]]
 
 
 _Request = TypeVar("_Request", bound=Request)
@@ -90,9 +91,7 @@ def validated(request_type: type[_Request], request: dict[str, Any] | bytes | by
             return request_type.model_validate(request)
         return request_type.model_validate_json(request)
     except ValidationError as error:
-        fault = error.errors()[0]
-        place = ".".join(str(part)[:60] for part in fault["loc"])
-        raise SessionRankError(f"{place}: {fault['msg']}".removeprefix(": ")) from None
+        raise SessionRankError(first_fault(error)) from None
 
 
 def load(model: storage.PathLike) -> Any:

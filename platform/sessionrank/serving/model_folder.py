@@ -11,7 +11,10 @@ from sessionrank.errors import SessionRankError
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
+WEIGHTS = "weights.safetensors"
 ELM = "elm.safetensors"
+SEEN = "seen.arrow"
+"""Digests of the lists or sessions that the model was fitted and chosen on."""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from sessionrank.serving.model_folder import ModelFolder
     from sessionrank_models.config import Config
 
-TaskName = Literal["recommend", "rerank"]
+TaskName = Literal["recommend", "search", "rerank"]
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class Task:
     """Refuses what can be refused quickly, and returns the fingerprint of each input by its job key."""
     run: "Callable[[Job, RunFolder, Progress], dict[str, Any]]"
     """Does whatever the folder still lacks, and returns the metrics."""
-    evaluate: "Callable[[Job, ModelFolder, Path, Progress], dict[str, Any]]"
-    """The `test` metrics of a saved model on `data.path`, given a scratch folder."""
+    evaluate: "Callable[[Job, ModelFolder, Path, Path, Progress], dict[str, Any]]"
+    """The `test` metrics of a saved model on `data.path`, given a scratch folder and one for other results."""
     load: "Callable[[ModelFolder], Model[Any]]"
 
 

@@ -27,3 +27,9 @@ class RayBlocks:
 def blocks_of(pieces: Pieces[Lists]) -> Blocks:
     """The pieces must have been materialised."""
     return InMemory(list(pieces)) if pieces.dataset.size_bytes() < LOCAL_BYTES else RayBlocks(pieces)
+
+
+def blocks_in(lists: Lists) -> Blocks:
+    """Lists that this process holds."""
+    pieces = list(lists.pieces(BLOCK_ROWS))
+    return InMemory(pieces) if lists.features.nbytes < LOCAL_BYTES else RayBlocks(Pieces.of(pieces))

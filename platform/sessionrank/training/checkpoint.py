@@ -14,7 +14,7 @@ from torch import Tensor
 from sessionrank.errors import SessionRankError
 from sessionrank.storage import publishing
 from sessionrank_models.rerank.elm import Elm, ElmConfig
-from sessionrank_models.step import Stepper
+from sessionrank_models.step import Stepper, learnt_state, load_learnt
 
 
 @dataclass
@@ -25,6 +25,7 @@ class State:
     examples: int = 0
     seconds: float = 0.0
     epoch_loss: float = 0.0
+    untrained_score: float | None = None
     best_epoch: int = 0
     best_score: float | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
@@ -47,7 +48,7 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
 
 
 def save_checkpoint(path: Path, stepper: Stepper, state: State) -> None:
-    tensors = {f"network/{name}": tensor for name, tensor in stepper.network.state_dict().items()}
+    tensors = {f"network/{name}": tensor for name, tensor in learnt_state(stepper.network).items()}
     for parameter, values in stepper.optimizer.state_dict()["state"].items():
         tensors |= {f"{parameter}/{name}": tensor for name, tensor in values.items()}
     save_tensors(path, tensors, {"state": json.dumps(asdict(state))})
@@ -59,7 +60,7 @@ def load_checkpoint(path: Path, stepper: Stepper) -> State:
     for key, tensor in tensors.items():
         group, _, name = key.partition("/")
         groups[group][name] = tensor.to(stepper.device)
-    stepper.network.load_state_dict(groups.pop("network"))
+    load_learnt(stepper.network, groups.pop("network"))
     moments = {int(parameter): values for parameter, values in groups.items()}
     stepper.optimizer.load_state_dict(stepper.optimizer.state_dict() | {"state": moments})
     return State(**json.loads(metadata["state"]))

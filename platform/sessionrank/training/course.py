@@ -15,6 +15,11 @@ WINDOW_EXAMPLES = 4_000_000
 """Shards are loaded and shuffled together in windows of about this many examples."""
 
 
+def auto_batch_size(examples: int, least: int, most: int) -> int:
+    """A power of two that gives an epoch 150 steps or more."""
+    return int(np.clip(2 ** np.floor(np.log2(examples / 150)), least, most))
+
+
 class Window(Protocol):
     """The examples of some shards, in memory."""
 
@@ -34,6 +39,9 @@ class Course(Protocol):
 
     def network(self) -> nn.Module:
         """The network before the first step, drawn from torch's seeded generator."""
+
+    def untrained(self) -> nn.Module | None:
+        """A network that ranks well as it comes, and is kept unless an epoch validates better."""
 
     def load(self, shards: Sequence[int]) -> Window: ...
 

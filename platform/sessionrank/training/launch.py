@@ -28,11 +28,16 @@ from sessionrank.training.loop import Loop
 _STATUS = "status.json"
 
 
-def train(phases: Sequence[Phase], config: TrainConfig, parameters: int, progress: Progress) -> list[dict[str, Any]]:
-    """Run, in order, the phases that have not ended. Returns the report of each."""
+def train(
+    phases: Sequence[Phase], config: TrainConfig, parameters: int, progress: Progress, worker_batch: int
+) -> list[dict[str, Any]]:
+    """Run, in order, the phases that have not ended. Returns the report of each.
+
+    `workers: auto` leaves each worker at least `worker_batch` examples of a batch.
+    """
     if left := [phase for phase in phases if not phase.report.exists()]:
         smallest_batch = min(phase.smallest_batch(config.seed) for phase in left)
-        placement = place(config.workers, smallest_batch, bytes_each=16 * parameters)
+        placement = place(config.workers, smallest_batch, 16 * parameters, worker_batch)
         left[0].folder.mkdir(parents=True, exist_ok=True)
         with (
             progress.stage("Training") as update,

@@ -20,7 +20,7 @@ from sessionrank.progress import Update
 from sessionrank.storage import write_json
 from sessionrank.training.checkpoint import State, load_checkpoint, save_checkpoint, save_tensors
 from sessionrank.training.course import Phase, Window
-from sessionrank_models.step import Stepper
+from sessionrank_models.step import Stepper, learnt_state
 
 REPORT_STEPS = 20
 
@@ -40,6 +40,9 @@ class Loop:
     def run(self) -> None:
         """Train to the end, from the checkpoint if there is one, and leave the weights and the report."""
         state = self.state
+        if self.phase.validated and not state.step and (untrained := self.phase.course.untrained()):
+            state.untrained_score = self._judge(untrained.to(self.stepper.device), epoch=0)
+            del untrained
         while len(state.history) < self.phase.epochs and len(state.history) - state.best_epoch < self.config.patience:
             self._train_epoch(len(state.history))
             self._close_epoch()
@@ -85,21 +88,24 @@ class Loop:
             first += batches
 
     def _close_epoch(self) -> None:
+        state, epoch = self.state, len(self.state.history) + 1
+        score = self._judge(self.stepper.network, epoch)
+        state.history.append({"epoch": epoch, "loss": state.epoch_loss / self._steps[epoch - 1], "score": score})
+        state.epoch_loss = 0.0
+        self._save()
+
+    def _judge(self, network: torch.nn.Module, epoch: int) -> float | None:
+        """Validate a network, and keep its weights if they are the best so far."""
         state, stepper, score = self.state, self.stepper, None
         if self.phase.validated:
             with torch.no_grad():
-                total, count = self._sum(
-                    self.phase.course.validate(stepper.network.eval(), stepper.rank, stepper.workers)
-                )
+                total, count = self._sum(self.phase.course.validate(network.eval(), stepper.rank, stepper.workers))
             score = total / count
-        epoch = len(state.history) + 1
-        state.history.append({"epoch": epoch, "loss": state.epoch_loss / self._steps[epoch - 1], "score": score})
-        state.epoch_loss = 0.0
         if score is None or state.best_score is None or score >= state.best_score:
             state.best_epoch, state.best_score = epoch, score
             if stepper.rank == 0:
-                save_tensors(self.phase.weights, stepper.network.state_dict())
-        self._save()
+                save_tensors(self.phase.weights, learnt_state(network))
+        return score
 
     def _save(self) -> None:
         if self.stepper.rank == 0:  # all workers hold the same weights and moments

@@ -12,7 +12,7 @@ from sessionrank.data.lists.numbers import to_numbers, to_single
 from sessionrank.data.logs.columns import find_column, plain_name
 from sessionrank.data.logs.events import as_text
 from sessionrank.data.logs.files import open_source
-from sessionrank.data.logs.options import LogOptions
+from sessionrank.data.logs.options import Columns, LogOptions
 from sessionrank.data.logs.source import Block, Source, reading, show_all
 from sessionrank.errors import SessionRankError
 from sessionrank_models.config import Config
@@ -35,8 +35,9 @@ class ListColumns(Config):
     """By default every other column, apart from ids."""
 
 
-def open_table(path: str) -> Source:
-    source = open_source(path, LogOptions(header=True), None)
+def open_table(path: str, usual_names: Sequence[str] = ()) -> Source:
+    """The first row with two of the usual names is the header, and without one the first row of the table."""
+    source = open_source(path, LogOptions(header=True, columns=Columns(session=list(usual_names))), None)
     if source is None or source.format == "pickle":
         raise SessionRankError(f"{path} holds no table")
     return source
@@ -58,7 +59,7 @@ def filled_blocks(source: Source, names: Sequence[str]) -> Iterator[Block]:
 
 
 def read_table(path: str, columns: ListColumns) -> Labelled:
-    source = open_table(path)
+    source = open_table(path, [*" ".join(_USUAL_NAMES.values()).split(), *filter(None, (columns.query, columns.label))])
     query, label = (_column(source, role, getattr(columns, role)) for role in ("query", "label"))
     names = [find_column(source, "features", name) for name in columns.features or _other_columns(source, query, label)]
     if not names or {query, label} & set(names):

@@ -88,7 +88,7 @@ class Delimited(Source):
 
     def _strict_rows(self, done: int, positions: list[int]) -> Iterator[tuple[int | bytes, ...]]:
         """The line number and the wanted cells of each row after line `done`."""
-        reader = _parse(islice(_lines(self.path), done, None), self.separator, strict=True)
+        reader = _parse(islice(text_lines(self.path), done, None), self.separator, strict=True)
         line, width = done + 1, len(self.names)
         try:
             for cells in reader:
@@ -112,7 +112,7 @@ def sniff_delimited(path: str, options: LogOptions) -> Delimited | None:
     """Find the separator and the header. None if the file holds no text."""
     head: list[str] = []
     size = 0
-    for line in islice(_lines(path), HEAD_LINES):
+    for line in islice(text_lines(path), HEAD_LINES):
         head.append(line)
         if (size := size + len(line)) > BLOCK_BYTES:
             break
@@ -158,7 +158,7 @@ def sniff_delimited(path: str, options: LogOptions) -> Delimited | None:
     )
 
 
-def _lines(path: str) -> Iterator[str]:
+def text_lines(path: str) -> Iterator[str]:
     """Lines of text. Bytes that are not UTF-8 pass through, as they matter only in a column that is used."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     with io.TextIOWrapper(open_bytes(path), "utf-8-sig", "surrogateescape") as file:

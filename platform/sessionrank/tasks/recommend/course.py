@@ -60,6 +60,9 @@ class ClickCourse:
         network.set_popularity(counts)
         return network
 
+    def untrained(self) -> None:
+        return None
+
     def load(self, shards: Sequence[int]) -> ClickWindow:
         return ClickWindow(*self.graphs.load(self.period, shards), self._index)
 

@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field, StrictBool
 from sessionrank.data.prepared import read_index, read_vocabulary
 from sessionrank.job.schema import model_config
 from sessionrank.serving.model import DEFAULT_K, MAX_LIST, Id, Model, Reply, Request
-from sessionrank.serving.model_folder import ELM, ModelFolder
+from sessionrank.serving.model_folder import ELM, WEIGHTS, ModelFolder
 from sessionrank.training.checkpoint import load_elm, load_tensors
 from sessionrank_models.arrays import Array, Ragged
 from sessionrank_models.config import Config
@@ -22,7 +22,6 @@ from sessionrank_models.recommend.recommender import Recommender
 from sessionrank_models.recommend.registry import CONFIGS, NETWORKS
 from sessionrank_models.recommend.scores import Scores
 
-WEIGHTS = "weights.safetensors"
 Ids = Annotated[list[Id], Field(max_length=MAX_LIST)]
 
 

@@ -13,8 +13,6 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from sessionrank import storage
 from sessionrank.cluster.resources import check_workers
 from sessionrank.data.graph_shards import build_graph_shards
@@ -27,20 +25,22 @@ from sessionrank.job.config import RerankConfig
 from sessionrank.job.run_folder import RunFolder
 from sessionrank.job.schema import Job
 from sessionrank.progress import Progress
-from sessionrank.serving.model_folder import ELM, ModelFolder, open_model_folder, writing_model_folder
+from sessionrank.serving.model_folder import ELM, WEIGHTS, ModelFolder, open_model_folder, writing_model_folder
 from sessionrank.tasks.recommend.config import ClickData
 from sessionrank.tasks.recommend.course import VALIDATION_METRIC, ClickCourse
 from sessionrank.tasks.recommend.evaluation import best_system, rank_held_out, report
 from sessionrank.tasks.recommend.held_out import HeldOut, Knowledge, held_out, overlaps, unseen
-from sessionrank.tasks.recommend.model import WEIGHTS
 from sessionrank.tasks.recommend.second_stage import fit_reranker, fitting_and_judging
 from sessionrank.training.checkpoint import load_elm, save_elm
-from sessionrank.training.course import Phase
+from sessionrank.training.course import Phase, auto_batch_size
 from sessionrank.training.launch import train
 from sessionrank_models.recommend.features import ShortlistConfig
 from sessionrank_models.recommend.network import NetworkConfig
 
 EPOCHS = 5
+LEARNING_RATE = 5e-3
+WORKER_BATCH = 64
+"""The fewest examples for which a worker of its own pays."""
 REFRESH_SPAN = 3.0
 """The refresh covers the validation period and earlier examples, this many times its size in all."""
 REFRESH_EPOCHS = 2
@@ -110,17 +110,18 @@ class Pipeline:
         examples = sum(graphs.sizes("train"))
         if not examples:
             raise SessionRankError(f"{self.data.path}: no training example is left; lower data.min_item_count")
-        batch_size = _auto_batch_size(examples) if settings.batch_size == "auto" else settings.batch_size
+        batch_size = auto_batch_size(examples, 64, 1024) if settings.batch_size == "auto" else settings.batch_size
         epochs = EPOCHS if settings.epochs == "auto" else settings.epochs
         start = self.earlier.path / WEIGHTS if self.earlier else None
         course = ClickCourse(config, prepared, graphs, "train", start, self.validation)
-        rate, folder = settings.learning_rate, self.folder.checkpoints
+        rate = LEARNING_RATE if settings.learning_rate == "auto" else settings.learning_rate
+        folder = self.folder.checkpoints
         phases = [Phase("train", folder, course, epochs, batch_size, rate, validated=bool(self.validation))]
         if self.last_period == "refresh":
             course = ClickCourse(config, prepared, graphs, "refresh", phases[0].weights)
             phases.append(Phase("refresh", folder, course, REFRESH_EPOCHS, batch_size, REFRESH_RATE * rate, False))
         parameters = len(prepared.vocabulary(self.last_period)) * config.dimension
-        main = train(phases, settings, parameters, self.progress)[0]
+        main = train(phases, settings, parameters, self.progress, WORKER_BATCH)[0]
         summary = {"batch_size": batch_size, "metric": VALIDATION_METRIC}
         return {
             "training": summary | {key: main[key] for key in ("workers", "step", "best_epoch", "history")},
@@ -213,7 +214,3 @@ def evaluate_saved(job: Job, model: ModelFolder, scratch: Path, progress: Progre
 def _knowledge(catalogue: Path, until: int | None) -> Knowledge:
     vocabulary = read_vocabulary(catalogue)
     return Knowledge(vocabulary, read_index(catalogue, len(vocabulary)).sessions, until)
-
-
-def _auto_batch_size(examples: int) -> int:
-    return int(np.clip(2 ** np.floor(np.log2(examples / 150)), 64, 1024))

@@ -10,10 +10,10 @@ from sessionrank.job.config import RerankConfig
 from sessionrank.job.run_folder import RunFolder
 from sessionrank.job.schema import Job
 from sessionrank.progress import Progress
-from sessionrank.serving.model_folder import ModelFolder, open_model_folder
+from sessionrank.serving.model_folder import WEIGHTS, ModelFolder, open_model_folder
 from sessionrank.tasks import Task, input_paths
 from sessionrank.tasks.recommend.config import ClickData
-from sessionrank.tasks.recommend.model import WEIGHTS, RecommendModel, build_network
+from sessionrank.tasks.recommend.model import RecommendModel, build_network
 from sessionrank_models.recommend.features import ShortlistConfig
 from sessionrank_models.recommend.registry import CONFIGS, NETWORKS
 
@@ -51,7 +51,7 @@ def _run(job: Job, folder: RunFolder, progress: Progress) -> dict[str, Any]:
     return Pipeline(job, folder, progress).run()
 
 
-def _evaluate(job: Job, model: ModelFolder, scratch: Path, progress: Progress) -> dict[str, Any]:
+def _evaluate(job: Job, model: ModelFolder, scratch: Path, results: Path, progress: Progress) -> dict[str, Any]:
     from sessionrank.tasks.recommend.pipeline import evaluate_saved
 
     return evaluate_saved(job, model, scratch, progress)

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from sessionrank.data.lists.table import ListColumns
-from sessionrank.job.config import RerankConfig
+from sessionrank.job.config import RerankConfig, check_split
 from sessionrank_models.config import Config
 
 
@@ -31,17 +31,14 @@ class ListData(Config):
 
     @model_validator(mode="after")
     def _one_way_to_split(self) -> Self:
-        if self.folds and (self.validation_path or self.test_path):
-            raise ValueError("folds cannot go with validation_path or test_path")
-        if self.test_fraction + self.validation_fraction >= 1:
-            raise ValueError("test_fraction and validation_fraction leave nothing to train on")
+        check_split(self.folds, self.validation_path or self.test_path, self.test_fraction + self.validation_fraction)
         return self
 
 
 class SecondStage(RerankConfig):
     depth: int = Field(100, ge=1, le=1000)
     """How many of the global ranker's best rows the ELM re-ranks."""
-    ridge_factors: tuple[Annotated[float, Field(gt=0)], ...] = Field((1, 10, 100), min_length=1)
+    ridge_factors: tuple[Annotated[float, Field(gt=0)], ...] = Field((0.3, 3, 30), min_length=1)
     """Multiples of `ridge` to try. Validation picks one."""
     hidden_sweep: tuple[Annotated[int, Field(ge=0, le=4096)], ...] = ()
     """Numbers of hidden nodes to try in place of `hidden`. Validation picks one, and all are reported."""

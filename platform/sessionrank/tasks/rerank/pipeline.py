@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from sessionrank import storage
-from sessionrank.cluster.datasets import Pieces
 from sessionrank.data.lists.labelled import Labelled
 from sessionrank.data.lists.movielens import movielens_files
 from sessionrank.errors import SessionRankError
@@ -18,21 +17,18 @@ from sessionrank.evaluation.graded import list_metrics
 from sessionrank.job.run_folder import RunFolder
 from sessionrank.job.schema import Job
 from sessionrank.progress import Progress
-from sessionrank.serving.model_folder import ELM, ModelFolder, writing_model_folder
+from sessionrank.serving.model_folder import ELM, SEEN, ModelFolder, writing_model_folder
 from sessionrank.tasks.rerank.config import ListData, SecondStage
 from sessionrank.tasks.rerank.evaluation import VALIDATION_METRIC, Scored, require_relevant
 from sessionrank.tasks.rerank.model import FIRST_STAGE, RerankModel
 from sessionrank.tasks.rerank.splits import Split, later_ratings, read_parts, read_splits
-from sessionrank.training.blocks import BLOCK_ROWS, blocks_of
+from sessionrank.training.blocks import blocks_in
 from sessionrank.training.checkpoint import save_elm
 from sessionrank_models.arrays import Array
 from sessionrank_models.rerank.fitting import fit_elm
 from sessionrank_models.rerank.lists import Blocks, Lists, Sums
 from sessionrank_models.rerank.ranker import LinearConfig, ListRanker, top_of
 from sessionrank_models.rerank.ratings import BIAS, MOVIE_MEAN
-
-SEEN = "seen.arrow"
-"""Digests of the lists that the model was fitted and chosen on."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +89,7 @@ class Pipeline:
             _refuse_seen(split.test, _digests(split), "the test part")
 
     def _fit(self, split: Split) -> Fitted:
-        blocks, validation, seed = _blocks(split.train), split.validation, self.job.train.seed
+        blocks, validation, seed = blocks_in(split.train.lists), split.validation, self.job.train.seed
         first_stage = fit_elm(blocks, self.model.elm, seed, self.ratings)
         ranker = ListRanker(first_stage, None, self.rerank.depth, self._baselines(split.train, blocks))
         if self.rerank.name == "none":
@@ -112,7 +108,7 @@ class Pipeline:
         return Fitted(best, served, trials)
 
     def _refit(self, chosen: Fitted, data: Labelled) -> Fitted:
-        blocks, seed, elm = _blocks(data), self.job.train.seed, chosen.ranker.elm
+        blocks, seed, elm = blocks_in(data.lists), self.job.train.seed, chosen.ranker.elm
         first_stage = fit_elm(blocks, self.model.elm, seed)
         if elm:
             elm = fit_elm(
@@ -152,10 +148,6 @@ class Pipeline:
                 save_elm(draft / FIRST_STAGE, fitted.ranker.first_stage)
                 if fitted.ranker.elm:
                     save_elm(draft / ELM, fitted.ranker.elm)
-
-
-def _blocks(data: Labelled) -> Blocks:
-    return blocks_of(Pieces.of(data.lists.pieces(BLOCK_ROWS)))
 
 
 def _digests(split: Split) -> Array:

@@ -30,7 +30,7 @@ def _run(job: Job, folder: RunFolder, progress: Progress) -> dict[str, Any]:
     return Pipeline(job).run(folder, progress)
 
 
-def _evaluate(job: Job, model: ModelFolder, scratch: Path, progress: Progress) -> dict[str, Any]:
+def _evaluate(job: Job, model: ModelFolder, scratch: Path, results: Path, progress: Progress) -> dict[str, Any]:
     from sessionrank.tasks.rerank.pipeline import Pipeline
 
     with progress.stage("Evaluating"):

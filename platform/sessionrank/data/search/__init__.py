@@ -1,0 +1,1 @@
+"""Search logs: their formats, their judgments and their split."""

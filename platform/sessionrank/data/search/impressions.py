@@ -1,0 +1,128 @@
+"""A flat table (CSV, Parquet or JSON Lines) with a row for each result that a query showed."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sessionrank.data.lists.numbers import to_numbers
+from sessionrank.data.lists.table import filled_blocks, open_table
+from sessionrank.data.logs.columns import USUAL_NAMES as CLICK_NAMES
+from sessionrank.data.logs.columns import find_column, plain_name
+from sessionrank.data.logs.events import as_text
+from sessionrank.data.logs.source import Block, Source, show, show_all
+from sessionrank.data.logs.times import Clock, choose_clock
+from sessionrank.data.search.options import ImpressionColumns, SearchLogOptions
+from sessionrank.data.search.records import Session, checking
+from sessionrank.errors import SessionRankError
+
+USUAL_NAMES = {
+    "session": CLICK_NAMES["session"],
+    "query": "query querytext searchquery searchterm searchterms keywords q",
+    "id": "docid documentid docno doc resultid itemid productid sku id url",
+    "title": "title doctitle documenttitle producttitle name",
+    "text": "text snippet body content description abstract",
+    "clicked": "clicked click isclicked isclick clicks",
+    "grade": "grade relevance rel label judgment judgement usefulness",
+    "rank": "rank position pos",
+    "query_id": "queryid qid searchid",
+    "turn": "turn queryindex querynumber querynum queryposition step",
+    "time": f"{CLICK_NAMES['time']} querytime {CLICK_NAMES['date']}",
+    "topic": "topic topicid taskid",
+}
+_NUMBERS = ("clicked", "grade", "rank", "turn")
+_YES_NO = {"yes": "1", "y": "1", "no": "0", "n": "0"}
+SCHEMA = pa.schema(
+    {role: pa.float64() if role in _NUMBERS else pa.string() for role in USUAL_NAMES}
+    | {"time": pa.int64(), "row": pa.int64()}
+)
+
+
+def open_impressions(path: str, columns: ImpressionColumns) -> tuple[Source, dict[str, str]]:
+    """The table, and the column of each role that it has."""
+    given = columns.model_dump(exclude_none=True)
+    source = open_table(path, [*" ".join(USUAL_NAMES.values()).split(), *given.values()])
+    roles = {role: find_column(source, role, name) for role, name in given.items()}
+    free = {plain_name(name) for name in source.names if name not in roles.values()}
+    for role, names in USUAL_NAMES.items():
+        if role not in roles and (name := next((name for name in names.split() if name in free), None)):
+            roles[role] = find_column(source, role, name)
+    for choices in (["session"], ["query"], ["id"], ["title", "text"]):
+        if not roles.keys() & choices:
+            raise SessionRankError(f"{path}: set data.columns.{choices[0]} to one of {show_all(source.names)}")
+    return source, roles
+
+
+def read_impressions(path: str, options: SearchLogOptions, first_row: int) -> Iterator[pa.Table]:
+    """Tables of `SCHEMA`. Rows are numbered from `first_row`, which keeps the order of several files."""
+    source, roles = open_impressions(path, options.columns)
+    clock = None
+    for block in filled_blocks(source, list(dict.fromkeys(roles.values()))):
+        block = block.filter(pc.not_equal(as_text(block.columns[roles["session"]]), roles["session"]))  # a header again
+        lines, columns = block.lines.to_numpy(), {}
+        for role, name in roles.items():
+            values = block.columns[name]
+            if role in _NUMBERS:
+                columns[role] = pa.array(to_numbers(_as_digits(values), lines, path, repr(name)), from_pandas=True)
+            elif role != "time":
+                columns[role] = as_text(values)
+            elif len(lines):
+                clock = clock or choose_clock(as_text(values), options.time_format, f"{path}, column {name!r}")
+                columns[role] = _times(block, name, clock, path)
+        if len(lines):
+            if (at := pc.index(columns["session"], "").as_py()) >= 0:
+                raise SessionRankError(f"{path}, row {lines[at]}: {roles['session']!r} is empty")
+            columns["row"] = pa.array(first_row + lines)
+            yield pa.table([columns.get(f.name, pa.nulls(len(lines), f.type)) for f in SCHEMA], schema=SCHEMA)
+
+
+def sessions_of(impressions: pa.Table, path: str) -> Iterator[tuple[int, Session]]:
+    """Each session with its first row. The table holds all rows of its sessions, in any order."""
+    table = impressions.sort_by([(name, "ascending") for name in ("session", "turn", "time", "row")])
+    every = (row for batch in table.to_batches(4096) for row in batch.to_pylist())
+    for name, group in groupby(every, key=lambda row: row["session"]):
+        rows = list(group)
+        turns = groupby(rows, key=_query_key)
+        topic = next((row["topic"] for row in rows if row["topic"]), None)
+        with checking(f"{path}, session {show(name)}"):
+            session = Session(session=name, topic=topic, queries=[_query(list(turn)) for _, turn in turns])
+        yield min(row["row"] for row in rows), session
+
+
+def _query_key(row: dict[str, Any]) -> tuple[Any, ...]:
+    return row["turn"], row["query_id"], row["query"]
+
+
+def _query(rows: list[dict[str, Any]]) -> Any:
+    first, ranked = rows[0], sorted(rows, key=lambda row: np.inf if row["rank"] is None else row["rank"])
+    results = [row | {"clicked": None if row["clicked"] is None else row["clicked"] > 0} for row in ranked if row["id"]]
+    time = None if first["time"] is None else np.datetime64(first["time"] // 1000, "us").item()
+    return {"query": first["query"], "id": first["query_id"] or None, "time": time, "results": results}
+
+
+def _as_digits(values: pa.Array) -> pa.Array:
+    if values.type == pa.string():
+        for word, digit in _YES_NO.items():
+            values = pc.if_else(pc.equal(pc.utf8_lower(values), word), digit, values)
+    return values
+
+
+def _times(block: Block, name: str, clock: Clock, path: str) -> pa.Array:
+    text = as_text(block.columns[name])
+    try:
+        return clock.parse(text)
+    except ValueError:
+        while len(text) > 1:  # the first half that fails holds the first bad value
+            half = len(text) // 2
+            try:
+                clock.parse(text[:half])
+                text = text[half:]
+            except ValueError:
+                text = text[:half]
+        line = block.lines[pc.index(as_text(block.columns[name]), text[0]).as_py()]
+        raise SessionRankError(
+            f"{path}, row {line}, column {name!r}: {show(text[0])} is not {clock.expected}"
+        ) from None

@@ -1,0 +1,77 @@
+"""A folder of prepared search sessions, as its readers see it. Nothing here needs Ray."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from sessionrank import storage
+from sessionrank.data.search.records import Session
+from sessionrank_models.arrays import Array
+from sessionrank_models.search.terms import Statistics
+
+_COUNTERS = ("frequency", "query_words")
+
+
+@dataclass(frozen=True)
+class Shard:
+    """`NAME.arrow` holds the sessions, and `NAME.terms.arrow` the statistics of their words."""
+
+    path: Path
+    part: str
+    sessions: int
+    queries: int
+    late_queries: int
+    labelled: dict[str, int]
+    """How many queries have a click (`clicks`), and how many a relevant result (`grades`)."""
+
+    def read(self) -> Iterator[tuple[str, Session]]:
+        """Each session with its group: its topic where the split is by topic, and else its own."""
+        table = storage.read_table(self.path)
+        return zip(
+            table["group"].to_pylist(), map(Session.model_validate_json, table["session"].to_pylist()), strict=True
+        )
+
+    def digests(self) -> Array:
+        """A number for each session, from its id, queries and results."""
+        digests: Array = storage.read_table(self.path)["digest"].to_numpy()
+        return digests
+
+    @property
+    def terms(self) -> Path:
+        return self.path.with_suffix(".terms.arrow")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    path: Path
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """`logs` (how each input was read), `split` and `shards`."""
+        return dict(storage.read_json(self.path / "summary.json"))
+
+    def shards(self, *parts: str) -> list[Shard]:
+        found = (shard for part in parts for shard in self.summary["shards"] if shard["part"] == part)
+        return [Shard(**shard | {"path": self.path / shard["path"]}) for shard in found]
+
+
+def write_statistics(path: Path, statistics: Statistics) -> None:
+    totals = {name: value for name, value in vars(statistics).items() if name not in _COUNTERS}
+    columns: dict[str, Any] = {}
+    for name in _COUNTERS:
+        words, counts = zip(*getattr(statistics, name).most_common() or [("", 0)], strict=True)
+        columns |= {name: [words], f"{name} counts": [counts]}
+    storage.write_table(path, pa.table(columns, metadata={"totals": json.dumps(totals)}))
+
+
+def read_statistics(path: Path) -> Statistics:
+    table = storage.read_table(path)
+    (row,) = table.to_pylist()
+    counters = {name: +Counter(dict(zip(row[name], row[f"{name} counts"], strict=True))) for name in _COUNTERS}
+    return Statistics(**json.loads(table.schema.metadata[b"totals"]) | counters)

@@ -1,0 +1,53 @@
+"""A simulated search log in which only the history tells the two senses of a query apart."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from sessionrank.data.search.records import Query, Result, Session
+
+SENSES = {
+    "jaguar": {"engine garage petrol tyre": "sedan dealer coupe lease", "jungle safari zoo wild": "cub prey den fur"},
+    "python": {"laptop disk server linux": "script module syntax list", "desert lizard swamp frog": "snake egg coil"},
+    "apple": {"phone tablet screen battery": "stock store launch device", "oven flour sugar butter": "pie tree juice"},
+    "bass": {"river boat hook lake": "fishing bait catch fillet", "drum piano concert band": "guitar strings solo amp"},
+    "mercury": {"rocket comet moon star": "planet orbit crater probe", "acid copper flask zinc": "metal toxic liquid"},
+    "bank": {"salary tax debt budget": "loan account branch credit", "canoe flood valley stream": "erosion mud shore"},
+}
+"""For each sense of a query, the words of the search before it, and the words of its documents. None is in both."""
+_START = 1_704_067_200
+
+
+def search_log(sessions: int, seed: int = 0) -> Iterator[Session]:
+    """A search that shows an interest, then the ambiguous query, and last a query that names the sense."""
+    random, names = np.random.default_rng(seed), list(SENSES)
+
+    def senses_of(word: str) -> list[tuple[str, str]]:
+        return list(SENSES[word].items())[:: random.choice([1, -1])]
+
+    def words(pool: str) -> str:
+        return " ".join(random.permutation(pool.split())[:2])
+
+    def results(titles: list[str]) -> list[Result]:
+        """The first title is clicked, wherever it is shown."""
+        shown = random.permutation(len(titles))
+        return [Result(id=titles[at].replace(" ", "-"), title=titles[at], clicked=bool(at == 0)) for at in shown]
+
+    for number in range(sessions):
+        word, *others = (names[at] for at in random.permutation(len(names))[:4])
+        (interest, meant), (_, not_meant) = senses_of(word)
+        strays = [senses_of(other)[0] for other in others]
+        first = words(interest)
+        senses = [f"{word} {words(meant)}", f"{word} {words(not_meant)}"]
+        queries = [
+            Query(query=first, results=results([f"{first} guide", *(f"{words(pool)} guide" for pool, _ in strays)])),
+            Query(query=word, results=results(senses + [f"{others[at]} {words(strays[at][1])}" for at in range(2)])),
+            Query(query=f"{word} {meant.split()[0]}"),
+        ]
+        yield Session.model_validate({"session": f"s{number}", "time": _START + 600 * number, "queries": queries})
+
+
+def write_search_log(path: Path, sessions: int, seed: int = 0) -> None:
+    with path.open("w") as file:
+        file.writelines(session.model_dump_json(exclude_defaults=True) + "\n" for session in search_log(sessions, seed))

@@ -1,0 +1,71 @@
+"""The `data` and `rerank` sections of a `search` job."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from sessionrank.data.search.options import SearchLogOptions
+from sessionrank.job.config import RerankConfig, check_split
+from sessionrank_models.config import Config
+
+Labels = Literal["clicks", "grades"]
+
+
+class Protocol(Config):
+    """Which queries are evaluated, and how. It is recorded with the metrics."""
+
+    protocol: Literal["all", "with_history", "foss", "poss"] = "all"
+    """The queries that count: every one, all but a session's first, its last (FOSS), or its unobserved ones (POSS)."""
+    observed: Annotated[int, Field(ge=1)] | None = None
+    """For POSS, how many first queries are seen. By default those before the log's clicks end, or else half."""
+    evaluate_on: Labels | Literal["auto"] = "auto"
+    """The labels of the test part. `auto` is grades if it has any."""
+    unjudged: Literal["irrelevant", "skip"] = "irrelevant"
+    """With grades as labels, whether a result that has none counts as 0 or is left out of its list."""
+    gain: Literal["exponential", "linear"] = "exponential"
+    """What a grade g is worth in nDCG and the session metrics: 2^g − 1, or g."""
+    ideal: Literal["judged", "list"] = "judged"
+    """Whether nDCG's ideal order and MAP's count come from all judged documents, or from those in the list."""
+    forgetting: float = Field(1.0, ge=0)
+    """λ of RS-DCG and RS-RBP: how fast a session's earlier queries fade."""
+
+
+class SearchData(Protocol, SearchLogOptions):
+    path: str
+    """The log: a file, folder or glob."""
+    validation_path: str | None = None
+    """A given validation set. Without one, some training sessions are held back."""
+    test_path: str | None = None
+    """A given test set. Without one, some sessions are held back."""
+    split: Literal["auto", "time", "topic"] = "auto"
+    """Hold back the latest sessions, or whole topics. `auto` is by topic if every session has one."""
+    test_fraction: float = Field(0.1, ge=0, lt=1)
+    """The share of the queries to test on. 0 keeps nothing back."""
+    validation_fraction: float = Field(0.1, gt=0, lt=1)
+    """The share to validate on."""
+    validation_limit: int = Field(5000, ge=1)
+    """The most queries that this share may come to."""
+    folds: Annotated[int, Field(ge=3, le=20)] | None = None
+    """Cross-validate over this many parts, report them pooled, and save a model that is trained on all."""
+    train_on: Labels | Literal["auto"] = "auto"
+    """The labels of training and validation. `auto` is grades, unless twice as many queries have clicks."""
+    cache: str | None = None
+    """A folder in which runs share prepared data. By default each run keeps its own."""
+
+    @model_validator(mode="after")
+    def _one_way_to_split(self) -> Self:
+        check_split(self.folds, self.validation_path or self.test_path, self.test_fraction + self.validation_fraction)
+        return self
+
+    @property
+    def preparation(self) -> dict[str, Any]:
+        """The settings that prepared sessions depend on."""
+        others = {"path", "validation_path", "test_path", "qrels", "cache", "train_on", *Protocol.model_fields}
+        return self.model_dump(mode="json", exclude=others)
+
+
+class SecondStage(RerankConfig):
+    position: bool = False
+    """Make the given order of the candidates a feature. Clicks follow that order, so it flatters the figures."""
+    ridge_factors: tuple[Annotated[float, Field(gt=0)], ...] = Field((0.3, 1.5, 8), min_length=1)
+    """Multiples of `ridge` to try. Cross-validation within the re-ranker's lists picks one."""

@@ -1,0 +1,63 @@
+"""Pretrained encoders: fetched once into a folder, which is all that is read from then on."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from tokenizers import Tokenizer
+
+from sessionrank import storage
+from sessionrank.data.logs.source import first_line
+from sessionrank.errors import SessionRankError
+from sessionrank_models.search.encoder import Encoder
+from sessionrank_models.search.tokens import Tokens
+
+_FACTS = "encoder.json"
+
+
+def fetch_encoder(name: str, folder: Path) -> None:
+    """Save a model of the hub, or of a folder, as a sequence classifier. No code of the model's is run."""
+    transformers, safe = _transformers(), {"trust_remote_code": False}
+    try:
+        config = transformers.AutoConfig.from_pretrained(name, **safe)
+        if config.is_encoder_decoder or type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING:
+            raise ValueError(f"{config.model_type} is not a BERT-like encoder")
+        ranks = any(kind.endswith("ForSequenceClassification") for kind in config.architectures or ())
+        config.num_labels = config.num_labels if ranks else 1
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **safe)
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise ValueError("it has no tokenizer")
+        with torch.random.fork_rng([]):
+            torch.manual_seed(0)  # for the head, if it is new
+            classifier = transformers.AutoModelForSequenceClassification
+            model = classifier.from_pretrained(name, config=config, dtype=torch.float32, **safe)
+    except Exception as error:  # the hub, the file formats and each architecture have errors of their own
+        raise SessionRankError(f"model.encoder={name} cannot be loaded: {first_line(error)}") from None
+    positions = min(tokenizer.model_max_length, config.max_position_embeddings - 2)
+    with storage.publishing(folder, keep_existing=True) as draft:
+        model.save_pretrained(draft)
+        tokenizer.backend_tokenizer.save(str(draft / "tokenizer.json"))
+        storage.write_json(draft / _FACTS, {"ranks": ranks, "unknown": tokenizer.unk_token_id, "positions": positions})
+
+
+def is_ranker(folder: Path) -> bool:
+    """Whether it is a cross-encoder, with a trained head."""
+    return bool(storage.read_json(folder / _FACTS)["ranks"])
+
+
+def load_tokens(folder: Path) -> Tokens:
+    facts = storage.read_json(folder / _FACTS)
+    return Tokens(Tokenizer.from_file(str(folder / "tokenizer.json")), facts["unknown"], facts["positions"])
+
+
+def load_encoder(folder: Path, tokens: Tokens) -> Encoder:
+    classifier = _transformers().AutoModelForSequenceClassification
+    return Encoder(classifier.from_pretrained(folder, local_files_only=True), tokens, is_ranker(folder))
+
+
+def _transformers() -> Any:
+    import transformers  # takes seconds, which tokenising need not pay
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers

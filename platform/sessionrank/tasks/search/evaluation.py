@@ -1,0 +1,98 @@
+"""The figures of a `search` model's systems, and their TREC run files."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from sessionrank import storage
+from sessionrank.evaluation.graded import counted_order, has_relevant, list_metrics, session_metrics
+from sessionrank.evaluation.metrics import summarise
+from sessionrank.tasks.search.config import Labels, Protocol
+from sessionrank.tasks.search.scoring import Scored
+from sessionrank_models.arrays import Array
+from sessionrank_models.rerank.lists import Lists
+
+VALIDATION_METRIC = "ndcg@10"
+BASELINES = ("bm25", "logged")
+_ANY_GRADE = 1e-9
+_ORDER = ("final", "two_stage", "first_stage", "encoder", *BASELINES)
+_NOT_SPACE = "".join(chr(code) for code in range(33, 127) if chr(code) != "%")
+
+
+def query_metrics(lists: Lists, judged: Lists, scores: Array, protocol: Protocol) -> dict[str, Array]:
+    """A value for each query that has a relevant document."""
+    metrics = list_metrics(lists, scores, _ANY_GRADE, judged, linear=protocol.gain == "linear")
+    return {name: values for name, values in metrics.items() if name not in ("one_error", "coverage")}
+
+
+def validation_scores(scored: Scored, system: str, protocol: Protocol) -> Array:
+    return query_metrics(scored.words, scored.judged, scored.scores[system], protocol)[VALIDATION_METRIC]
+
+
+def report(scored: Scored, protocol: Protocol, labels: Labels) -> dict[str, Any] | None:
+    """The `test` or `validation` section of `metrics.json`. None if no query has a relevant document."""
+    if not len(scored) or not (relevant := has_relevant(scored.judged, _ANY_GRADE)).any():
+        return None
+    systems = {system: scored.scores[system] for system in _ORDER if system in scored.scores}
+    figures = {
+        system: query_metrics(scored.words, scored.judged, scores, protocol) for system, scores in systems.items()
+    }
+    summary = summarise(figures, scored.groups[relevant])
+
+    of_judged = np.isin(scored.sessions, scored.sessions[relevant])
+    whole, linear = scored.where(of_judged), protocol.gain == "linear"
+    opens = np.append(True, whole.sessions[1:] != whole.sessions[:-1])
+    by_session = {s: session_metrics(whole.words, whole.scores[s], opens, protocol.forgetting, linear) for s in systems}
+    of_sessions = summarise(by_session, whole.groups[opens])
+    for section in ("systems", "intervals"):
+        for system in systems:
+            summary[section][system] |= of_sessions[section][system]
+
+    ours = figures["final"][VALIDATION_METRIC]
+    leads = {system: {VALIDATION_METRIC: ours - theirs[VALIDATION_METRIC]} for system, theirs in figures.items()}
+    paired = summarise(leads, scored.groups[relevant])
+    return summary | {
+        "sessions": of_sessions["examples"],
+        "groups": len(np.unique(scored.groups[relevant])),
+        "queries_without_relevant": int((~relevant).sum()),
+        "protocol": protocol.model_dump(include=set(Protocol.model_fields)) | {"evaluate_on": labels},
+        "final_lead": {key: paired[key] for key in ("systems", "intervals")},
+    }
+
+
+def write_runs(scored: Scored, folder: Path) -> None:
+    """`SYSTEM.run` for each system, and `qrels.txt`, from which trec_eval gives the same figures.
+
+    Scores are written as falling whole numbers, since trec_eval would order equal ones by document id.
+    """
+    lists, seen, names = scored.words, Counter[str](), []
+    for name in map(_word, scored.names):
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name}%{seen[name]}")
+    documents, queries = np.array([_word(document) for document in scored.documents]), lists.spread(np.array(names))
+    for system, scores in scored.scores.items():
+        rows = zip(queries, documents[counted_order(lists, scores)], lists.places + 1, strict=True)
+        _write(folder / f"{system}.run", [f"{q} Q0 {d} {rank} {-rank} {system}" for q, d, rank in rows if d])
+    lines = []
+    for at, name in enumerate(names):
+        own, judged = (
+            slice(*lists.offsets[at : at + 2]),
+            scored.judged.labels[slice(*scored.judged.offsets[at : at + 2])],
+        )
+        unlisted = Counter(judged[judged > 0].tolist()) - Counter(lists.labels[own].tolist())
+        grades = [*zip(documents[own], lists.labels[own], strict=True)]
+        grades += [(f"%unlisted-{number}", grade) for number, grade in enumerate(unlisted.elements())]
+        lines += [f"{name} 0 {document} {grade:g}" for document, grade in grades if document and judged.any()]
+    _write(folder / "qrels.txt", lines)
+
+
+def _word(text: str) -> str:
+    return quote(text, safe=_NOT_SPACE)
+
+
+def _write(path: Path, lines: list[str]) -> None:
+    with storage.publishing(path) as draft:
+        draft.write_text("".join(f"{line}\n" for line in lines))
