@@ -5,12 +5,18 @@ import json
 import subprocess
 import sys
 import time
+import venv
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
+PEER_PACKAGES = {
+    "recbole": ["recbole==1.2.1", "numpy<2", "setuptools"],
+    "rectools": ["rectools[torch]==0.19.*"],
+    "sentence_transformers": ["sentence-transformers[train]==6.3.*"],
+}
 
 
 def arguments(description, parts=()):
@@ -51,6 +57,16 @@ def _memory(process):
             with suppress(psutil.Error):
                 total += member.memory_full_info().pss
     return total
+
+
+def peer_result(peer, folder, *words):
+    """What a peer's script prints, run in an environment of its own under `folder`."""
+    python = folder / peer / "bin/python"
+    if not python.exists():
+        venv.create(folder / peer, with_pip=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "torch==2.13.0", *PEER_PACKAGES[peer]], check=True)
+    printed = subprocess.check_output([python, ROOT / f"benchmarks/peers/{peer}_speed.py", *map(str, words)])
+    return json.loads(printed.splitlines()[-1])
 
 
 def table(title, headings, rows):

@@ -180,8 +180,12 @@ def load_learnt(network: nn.Module, state: Mapping[str, Tensor]) -> None:
 
 
 def dropout(rows: Tensor, rate: float) -> Tensor:
-    """Twice as fast as `F.dropout` on a CPU."""
-    return rows * torch.rand_like(rows, dtype=torch.float32).ge_(rate).div_(1 - rate) if rate else rows
+    """Draws a byte for each value, which on a CPU is several times faster than `F.dropout`. Rates step by 1/256."""
+    if not (dropped := min(round(256 * rate), 255)):
+        return rows
+    draws = torch.empty(-(-rows.numel() // 8), dtype=torch.int64, device=rows.device).random_(-(2**63), None)
+    kept = draws.view(torch.uint8)[: rows.numel()].view(rows.shape).ge_(dropped)
+    return rows * kept.to(rows.dtype).mul_(256 / (256 - dropped))
 
 
 def mixed_precision(precision: Precision, device: torch.device) -> torch.autocast:

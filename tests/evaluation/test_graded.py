@@ -1,8 +1,10 @@
+import math
+
 import ir_measures
 import numpy as np
 import pytest
 
-from sessionrank.evaluation.graded import list_metrics
+from sessionrank.evaluation.graded import list_metrics, session_metrics
 from sessionrank_models.arrays import offsets_of
 from sessionrank_models.rerank.lists import Lists
 
@@ -37,3 +39,12 @@ def test_coverage_and_ties():
     metrics = list_metrics(lists_of([5, 3, 4, 1], [5, 1, 1]), np.array([4, 3, 2, 1, 0, 0, 0.0]), relevant_from=4)
     assert metrics["coverage"].tolist() == [2, 2]
     assert metrics["mrr"].tolist() == [1, 1 / 3]
+
+
+def test_session_metrics_worked_out():
+    """Two sessions: the lists [2, 0, 1] and [0, 1], and then [1] alone."""
+    lists, scores = lists_of([2, 0, 1], [0, 1], [1]), np.array([3, 2, 1, 2, 1, 0.0])
+    metrics = session_metrics(lists, scores, np.array([True, False, True]), forgetting=0.5, linear=False)
+    second, third, memory = 1 + math.log(2, 1.3), 1 + math.log(3, 1.3), math.exp(-0.5)
+    assert metrics["rs_dcg"] == pytest.approx([memory * (3 + 1 / third) + 1 / (second * second), 1])
+    assert metrics["rs_rbp"] == pytest.approx([memory * (3 + 0.48**2) + 0.32 / 0.52 * 0.48, 1])

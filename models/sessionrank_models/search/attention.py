@@ -35,7 +35,8 @@ def attend(
             rows.split([*counts, len(rows) - sum(counts)])[:-1]
             for rows, counts in ((q, asked), (k, lengths), (v, lengths))
         )
-        results = [_attention(*(rows[None] for rows in one))[0] for one in zip(*parts, strict=True)]
+        with torch.autocast("cpu", enabled=False):  # in bfloat16 it is several times slower
+            results = [_attention(*(rows[None].float() for rows in one))[0] for one in zip(*parts, strict=True)]
         return torch.cat([*results, spare])
     (q, wanted), (k, filled), (v, _) = padded(q, asked), padded(k, lengths), padded(v, lengths)
     return torch.cat([_attention(q, k, v, filled[:, None, None])[wanted], spare])

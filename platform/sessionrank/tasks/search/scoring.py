@@ -124,6 +124,8 @@ def _cached(file: Path, ranker: Ranker, system: str, every: Sequence[Question], 
     lists = as_lists([question.labels for question in every])
     scores = storage.read_arrays(file)["scores"] if file.exists() else np.full(len(lists.labels), np.nan)
     if (missing := needed & np.isnan(scores[lists.offsets[:-1]])).any():
-        scores[lists.spread(missing)] = ranker.scores([every[at].case for at in np.flatnonzero(missing).tolist()], system)
+        scores[lists.spread(missing)] = ranker.scores(
+            [every[at].case for at in np.flatnonzero(missing).tolist()], system
+        )
         storage.write_arrays(file, {"scores": scores})
     return scores

@@ -1,0 +1,149 @@
+import gzip
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import sessionrank
+from sessionrank import SessionRankError
+from sessionrank.data.search.files import plan_search_log
+from sessionrank.data.search.options import SearchLogOptions
+from sessionrank.data.search.qrels import read_qrels
+from support import SHARED, needs_data
+
+EXPECTED = [
+    ("7", [("破冰 游戏", [("d1", "One, <b>", False), ("d2", "", True)]), ("NA", [("007", "Three", False)])]),
+    ("8", [("last", [("d1", "One, <b>", True)])]),
+]
+NESTED = [
+    {
+        "session": int(name),
+        "queries": [
+            {
+                "query": query,
+                "results": [{"id": id, "title": title, "clicked": clicked} for id, title, clicked in results],
+            }
+            for query, results in queries
+        ],
+    }
+    for name, queries in EXPECTED
+]
+XML = """<?xml version='1.0' encoding='utf8'?><logs>
+<session num="7" starttime="0"><topic num="3"><desc>d</desc></topic>
+ <interaction type="reformulate"><query>破冰  游戏</query><results>
+  <result rank="0"><docid>d1</docid><title>One, &lt;b&gt;</title></result></results></interaction>
+ <interaction type="page"><query>破冰  游戏</query><results><result rank="10"><id>d2</id><title/></result></results>
+  <clicked><click><rank>10</rank></click></clicked></interaction>
+ <interaction><query>NA</query><query_id>q2</query_id><results>
+  <result rank="1"><clueweb12id>007</clueweb12id><title>Three</title></result></results></interaction></session>
+<session num="8"><topic num="4"/><interaction><query>last</query><results>
+  <result rank="1"><docid>d1</docid><title>One, &lt;b&gt;</title></result></results>
+  <clicked><click><docno>d1</docno></click></clicked></interaction></session></logs>"""
+NTCIR = """SessionID\t7
+----------------------------
+破冰 游戏\tq1\t1427845508.56
+1\thttp://a\td1\tOne, <b>\t0\t-1
+2\thttp://b\td2\t<unk>\t1\t1427845512.1
+----------------------------
+NA\tq2\t1427845600.0
+1\thttp://c\t007\tThree\t0\t-1\t2
+
+SessionID\t8
+----------------------------
+last\tq3\t1427849999.0
+1\thttp://a\td1\tOne, <b>\t1\t1427850000
+"""
+FLAT = """Exported searches; January
+Session ID;Query;Doc ID;Title;Clicked;Rank;Timestamp
+7;NA;007;Three;no;1;31.01.2024 10:05
+7;破冰 游戏;d2;;Yes;2;31.01.2024 10:00
+;;;;;;
+8;last;d1;One, <b>;TRUE;1;31.01.2024 11:00
+7;破冰 游戏;d1;One, <b>;0;1;31.01.2024 10:00
+"""
+
+
+def read(path, content, **options):
+    if content is not None:
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return list(plan_search_log(str(path), SearchLogOptions(**options)).sessions())
+
+
+def plain(sessions):
+    return [
+        (s.session, [(q.query, [(r.id, r.title, r.clicked) for r in q.results]) for q in s.queries]) for s in sessions
+    ]
+
+
+@pytest.mark.parametrize("text", [XML, NTCIR, FLAT, "\n\n".join(map(json.dumps, NESTED))], ids=lambda text: text[:5])
+def test_every_format_gives_the_same_sessions_however_it_is_saved(text, tmp_path):
+    for content in (text, gzip.compress(("\ufeff" + text.replace("\n", "\r\n")).encode())):
+        assert plain(read(tmp_path / "log", content)) == EXPECTED
+
+
+def test_parquet_is_nested_or_flat(tmp_path):
+    flat = [
+        {"session_id": s["session"], "query": q["query"], **result}
+        for s in NESTED
+        for q in s["queries"]
+        for result in q["results"]
+    ]
+    for rows in (NESTED, flat):
+        pq.write_table(pa.Table.from_pylist(rows), tmp_path / "log")
+        assert plain(read(tmp_path / "log", None)) == EXPECTED
+
+
+def test_a_query_that_comes_back_is_a_turn_of_its_own_and_a_repeated_result_is_not(tmp_path):
+    (session,) = read(tmp_path / "log", "sid,q,doc,title,click\n1,a,x,X,0\n1,a,x,X,1\n1,b,y,Y,\n1,a,z,Z,0\n1,c,,,\n")
+    turns = [("a", [("x", "X", True)]), ("b", [("y", "Y", None)]), ("a", [("z", "Z", False)]), ("c", [])]
+    assert plain([session]) == [("1", turns)]
+
+
+@pytest.mark.parametrize(
+    ("qrels", "by", "grades"),
+    [
+        ("3 0 d1 -2\n3 0 007 1\n3 0 elsewhere 3\n", "topic", [0, None, 1]),
+        ("q2 007 L2\n", "query_id", [None, None, 2]),
+        ("\tquery\tdocno\trelevance\n0\t破冰 游戏\td2\t4\n", "query", [None, 4, None]),
+    ],
+)
+def test_qrels_are_by_whatever_they_match(qrels, by, grades, tmp_path):
+    (tmp_path / "qrels.txt").write_text(qrels)
+    (tmp_path / "notes.txt").write_text("not a log")
+    session, _ = read(tmp_path / "log.xml", XML)
+    assert sessionrank.inspect(tmp_path, ["task=search"])["qrels"] == {"files": 1, "by": by}
+    read_qrels([str(tmp_path / "qrels.txt")]).apply(session, by)
+    assert [result.grade for query in session.queries for result in query.results] == grades
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "holds no search log"),
+        (XML[:-20], "not well-formed XML"),
+        ("<a>" * 100_000, "nested deeper"),
+        (XML.replace("<rank>10</rank>", "<rank>11</rank>"), "session '7': a click on '11'"),
+        (NTCIR.replace("\t1\t1427845512.1", "\tmaybe\t1"), "row 5: clicked"),
+        (NTCIR + "stray\n", "row 14: expected rank"),
+        (FLAT.replace("Doc ID", "Thing"), "set data.columns.id"),
+        (FLAT.replace("31.01.2024 11:00", "-"), "row 6, column 'Timestamp'"),
+        ('{"session": 1, "queries": []}\n{"session": 2, "queries": [{}]}', "row 2: queries.0.query"),
+        ('{"session": 1, "queries": ' + "[" * 100_000, "row 1: Invalid JSON"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_fault_is_named(content, message, tmp_path):
+    with pytest.raises(SessionRankError, match=message):
+        read(tmp_path / "log", content)
+
+
+@needs_data
+@pytest.mark.parametrize(
+    ("name", "counts", "by"),
+    [("trec-session-2013", (133, 401 + 87, 4449), "topic"), ("thuir-usefulness", (225, 935, 9), "query")],
+)
+def test_the_real_sets_are_read_in_full(name, counts, by):
+    found = sessionrank.inspect(SHARED / "search" / name, ["task=search"])
+    assert (found["sessions"], found["queries"], found["events" if by == "topic" else "topics"]) == counts
+    assert found["qrels"]["by"] == by and found["graded"] > 2500
