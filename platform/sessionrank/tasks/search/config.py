@@ -67,5 +67,5 @@ class SearchData(Protocol, SearchLogOptions):
 class SecondStage(RerankConfig):
     position: bool = False
     """Make the given order of the candidates a feature. Clicks follow that order, so it flatters the figures."""
-    ridge_factors: tuple[Annotated[float, Field(gt=0)], ...] = Field((0.3, 1.5, 8), min_length=1)
+    ridge_factors: tuple[Annotated[float, Field(gt=0)], ...] = Field((2, 8), min_length=1)
     """Multiples of `ridge` to try. Cross-validation within the re-ranker's lists picks one."""
