@@ -5,16 +5,14 @@ from harness import ROOT, arguments, run, table
 MODELS = ("coca", "hba", "cars", "session-graph")
 SYSTEMS = ("final", "two_stage", "first_stage", "encoder", "bm25", "logged")
 METRIC = "ndcg@10"
+THUIR = dict.fromkeys(MODELS[:2], "model.frozen_layers=8") | dict.fromkeys(MODELS[2:], "train.epochs=auto")
 
 
 def job(data, name):
     dataset, _, model = name.partition("-")
     if dataset == "trec":
         return [ROOT / f"jobs/{name}.yaml", f"data.path={data}/search/trec-session-2013"]
-    return [ROOT / "jobs/thuir.yaml", f"data.path={data}/search/thuir-usefulness", *THUIR[model], f"model.name={model}"]
-
-
-THUIR = dict.fromkeys(MODELS[:2], ("model.frozen_layers=8",)) | dict.fromkeys(MODELS[2:], ("train.epochs=auto",))
+    return [ROOT / "jobs/thuir.yaml", f"data.path={data}/search/thuir-usefulness", THUIR[model], f"model.name={model}"]
 
 
 def interval(bounds, sign=""):

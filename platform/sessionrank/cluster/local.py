@@ -34,7 +34,7 @@ SPEED_SETTINGS = {
     # glibc hands each large tensor back to the kernel and faults it in again: a sixth of a training step.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
-    # With OpenMP's long default wait, one other busy program slows training tenfold.
+    # OpenMP's threads wait for each other by spinning, which by default goes on for milliseconds.
     "GOMP_SPINCOUNT": "50000",
 }
 

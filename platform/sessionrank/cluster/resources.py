@@ -1,7 +1,7 @@
 """Fitting training onto the machines that Ray has, or refusing at once."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import ray
 
@@ -16,6 +16,17 @@ class Placement:
     workers: int
     threads: int
     gpu: bool
+
+    @property
+    def runtime_env(self) -> dict[str, Any]:
+        """A worker that has every core binds a thread to each.
+
+        Else one other busy program puts two threads on a core, where each waits for the other: forty times slower.
+        """
+        if self.gpu or not 1 < self.threads == cpus():
+            return {}
+        # Numba would count the one core that its importing thread is bound to.
+        return {"env_vars": {"OMP_PROC_BIND": "true", "NUMBA_NUM_THREADS": str(self.threads)}}
 
 
 def cpus() -> int:

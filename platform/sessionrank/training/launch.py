@@ -57,7 +57,7 @@ def train(
                     use_gpu=placement.gpu,
                     resources_per_worker={"CPU": placement.threads} | ({"GPU": 1} if placement.gpu else {}),
                 ),
-                run_config=RunConfig(name="ray-train", storage_path=scratch),
+                run_config=RunConfig(name="ray-train", storage_path=scratch, worker_runtime_env=placement.runtime_env),
             )
             fitted = _fit_in_background(trainer)
             while not wait([fitted], timeout=0.25).done:
