@@ -7,6 +7,7 @@ import pytest
 
 from sessionrank import SessionRankError
 from sessionrank.data.lists.movielens import read_movielens
+from sessionrank.data.lists.table import ListColumns, read_table
 from sessionrank.tasks.rerank.config import ListData
 from sessionrank.tasks.rerank.splits import read_parts
 from support import SHARED, needs_data
@@ -93,3 +94,8 @@ def test_the_real_files_are_read_in_full():
     ratings, movies, users = read_movielens(str(SHARED / "ranking/ml-latest-small"))
     assert (len(ratings.time), len(movies.year), len(movies.tag), len(users)) == (100_836, 9742, 3683, 610)
     assert np.isnan(movies.year).sum() < 20
+
+
+def test_a_spreadsheets_row_of_totals_is_no_list(tmp_path):
+    (tmp_path / "lists.csv").write_text("qid,label,price\ntotal,1,2\nq,0,3\nq,1,4\nTotal,2,9\n")
+    assert read_table(str(tmp_path / "lists.csv"), ListColumns()).groups.tolist() == ["total", "q"]

@@ -78,7 +78,7 @@ def plain(sessions):
 
 @pytest.mark.parametrize("text", [XML, NTCIR, FLAT, "\n\n".join(map(json.dumps, NESTED))], ids=lambda text: text[:5])
 def test_every_format_gives_the_same_sessions_however_it_is_saved(text, tmp_path):
-    for content in (text, gzip.compress(("\ufeff" + text.replace("\n", "\r\n")).encode())):
+    for content in (text, text.replace("\n", "\r"), gzip.compress(("\ufeff" + text.replace("\n", "\r\n")).encode())):
         assert plain(read(tmp_path / "log", content)) == EXPECTED
 
 
@@ -94,6 +94,11 @@ def test_parquet_is_nested_or_flat(tmp_path):
         assert plain(read(tmp_path / "log", None)) == EXPECTED
 
 
+def test_a_grade_that_pandas_wrote_as_nan_is_missing(tmp_path):
+    line = '{"session": 1, "queries": [{"query": "a", "results": [{"id": 1, "grade": NaN}]}]}'
+    assert read(tmp_path / "log", line)[0].queries[0].results[0].grade is None
+
+
 def test_a_query_that_comes_back_is_a_turn_of_its_own_and_a_repeated_result_is_not(tmp_path):
     (session,) = read(tmp_path / "log", "sid,q,doc,title,click\n1,a,x,X,0\n1,a,x,X,1\n1,b,y,Y,\n1,a,z,Z,0\n1,c,,,\n")
     turns = [("a", [("x", "X", True)]), ("b", [("y", "Y", None)]), ("a", [("z", "Z", False)]), ("c", [])]
@@ -105,7 +110,7 @@ def test_a_query_that_comes_back_is_a_turn_of_its_own_and_a_repeated_result_is_n
     [
         ("3 0 d1 -2\n3 0 007 1\n3 0 elsewhere 3\n", "topic", [0, None, 1]),
         ("q2 007 L2\n", "query_id", [None, None, 2]),
-        ("\tquery\tdocno\trelevance\n0\t破冰 游戏\td2\t4\n", "query", [None, 4, None]),
+        ("\tquery\tdocno\trelevance\n0\t破冰 游戏\td2\t4\n\tTotal\t\t4\n", "query", [None, 4, None]),
     ],
 )
 def test_qrels_are_by_whatever_they_match(qrels, by, grades, tmp_path):

@@ -22,6 +22,7 @@ _USUAL_NAMES = {
     "label": "label relevance rel grade target y rating clicked click",
     "id": "id docid doc documentid document itemid item productid candidateid url",
 }
+_TOTALS = ("total", "totals", "grandtotal", "sum")
 
 
 class ListColumns(Config):
@@ -79,7 +80,9 @@ def read_table(path: str, columns: ListColumns) -> Labelled:
         check_size(path, sum(map(len, features)), len(names))
     if not sum(map(len, labels)):
         raise SessionRankError(f"{path} holds no rows")
-    return Labelled.of_rows(pa.concat_arrays(queries), np.concatenate(features), np.concatenate(labels), names)
+    found = Labelled.of_rows(pa.concat_arrays(queries), np.concatenate(features), np.concatenate(labels), names)
+    ends_in_totals = len(found) > 1 and found.lists.lengths[-1] == 1 and plain_name(found.groups[-1]) in _TOTALS
+    return found.take(np.arange(len(found) - 1)) if ends_in_totals else found
 
 
 def _is_text(kind: pa.DataType) -> bool:

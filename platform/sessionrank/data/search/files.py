@@ -23,7 +23,7 @@ FLAT = "impressions"
 _QRELS_NAME = re.compile("qrel|relevance|judge?ment", re.IGNORECASE)
 _OPENINGS = {
     "xml": re.compile(rb"\s*<[?!A-Za-z]"),
-    "ntcir": re.compile(rb"(?is)(.*\n)?SessionID[\t ]+\S+\s*\n-{3,}"),
+    "ntcir": re.compile(rb"(?is)(.*[\r\n])?SessionID[\t ]+\S+\s*[\r\n]-{3,}"),
     "jsonl": re.compile(rb'\s*\{[^\n]*"queries"\s*:\s*\['),
 }
 _FILE_ROWS = 1 << 40

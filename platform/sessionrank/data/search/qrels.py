@@ -57,8 +57,9 @@ def read_qrels(paths: Iterable[str]) -> Qrels:
             first = next((line for line in text_lines(path) if line.strip()), "")
             is_plain = len(_fields(first)) in (3, 4) and _GRADE.fullmatch(_fields(first)[-1])
             for key, document, grade in _plain(path) if is_plain else _table(path):
-                judged = grades[" ".join(key.split())]
-                judged[document] = max(grade, judged.get(document, 0.0))
+                if key and document:  # not so in a row of totals
+                    judged = grades[" ".join(key.split())]
+                    judged[document] = max(grade, judged.get(document, 0.0))
     return Qrels(dict(grades))
 
 

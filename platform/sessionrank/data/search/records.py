@@ -1,5 +1,6 @@
 """A logged search session. Every reader gives this form, and a line of our own JSON Lines is exactly it."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -18,6 +19,10 @@ def _digits(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
+def _nan_as_none(value: Any) -> Any:
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
 Name = Annotated[str, Field(min_length=1, max_length=2048), BeforeValidator(_digits)]
 Text = Annotated[
     str,
@@ -34,7 +39,9 @@ class Result(BaseModel):
     title: Text = ""
     text: Text = Field("", validation_alias=AliasChoices("text", "snippet"))
     clicked: bool | None = Field(None, validation_alias=AliasChoices("clicked", "click"))
-    grade: Grade | None = Field(None, validation_alias=AliasChoices("grade", "relevance", "label"))
+    grade: Annotated[Grade | None, BeforeValidator(_nan_as_none)] = Field(
+        None, validation_alias=AliasChoices("grade", "relevance", "label")
+    )
 
 
 class Query(BaseModel):
