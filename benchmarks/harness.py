@@ -43,7 +43,7 @@ def run(out, *words):
             peak = max(peak, _memory(process))
             with suppress(psutil.TimeoutExpired):
                 process.wait(2)
-        if not (out / "metrics.json").exists():
+        if process.returncode:
             sys.exit(f"failed: {' '.join(command)}")
         cost.write_text(json.dumps({"seconds": time.perf_counter() - started, "peak_gb": peak / 1e9}))
     return json.loads((out / "metrics.json").read_text()) | json.loads(cost.read_text())

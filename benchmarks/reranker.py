@@ -123,7 +123,8 @@ class Watched(RayBlocks):
 
     def sum(self, function):
         def watched(block):
-            return function(block), psutil.Process().memory_full_info().uss
+            sums, memory = function(block), psutil.Process().memory_info()
+            return sums, memory.rss - memory.shared
 
         sums, memory = zip(*self.pieces.map(watched), strict=True)
         Watched.peak = max(Watched.peak, *memory)

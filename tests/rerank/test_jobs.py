@@ -4,6 +4,7 @@ from fastapi.testclient import TestClient
 
 import sessionrank
 from sessionrank import SessionRankError
+from sessionrank.evaluation.table import metrics_table
 from sessionrank.serving.api import build_api
 from sessionrank_models.arrays import Ragged
 from sessionrank_models.rerank.ratings import Movies, Ratings, lists_between
@@ -110,5 +111,6 @@ def test_movielens_beats_the_bias_baseline_on_validation(run_job):
     assert systems["two_stage"]["rmse"] < systems["bias"]["rmse"] < systems["mean"]["rmse"]
     assert systems["two_stage"]["ndcg@10"] > systems["bias"]["ndcg@10"]
     assert run.metrics["test"]["ratings"] == pytest.approx(10_084, abs=5) and "Drama" in run.metrics["test"]["genres"]
+    assert metrics_table("test", run.metrics["test"]).row_count == 6
     assert {trial["hidden"] for trial in run.metrics["rerank"]["trials"]} == {20, 40}
     assert sessionrank.evaluate(run, folder, quiet=True)["test"] == run.metrics["test"]

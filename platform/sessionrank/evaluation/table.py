@@ -19,7 +19,7 @@ def metrics_table(part: str, figures: Mapping[str, Any]) -> Table:
         table.add_column(heading, justify="right")
     for system, values in figures["systems"].items():
         first, *others = (_show(name, values.get(name)) for name in names)
-        interval = " to ".join(_show(names[0], bound) for bound in figures["intervals"][system][names[0]])
+        interval = " to ".join(_show(names[0], bound) for bound in figures["intervals"][system].get(names[0], ()))
         table.add_row(system, first, interval, *others)
     return table
 

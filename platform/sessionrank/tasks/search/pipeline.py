@@ -77,7 +77,7 @@ class Pipeline:
     def run(self) -> dict[str, Any]:
         trainer = Trainer(self.job, self.labels, self.folder.checkpoints, self.progress)
         rankers = trainer.train([(split, self._untrained(split)) for split in self.splits])
-        with self.progress.stage("Fitting the re-ranker") as update:
+        with self.progress.stage("Fitting the re-ranker" if self.rerank.name == "elm" else "Validating") as update:
             outcomes = [self._validate(*both, update) for both in zip(self.splits, rankers, strict=True)]
         ranker, saved = rankers[0], outcomes[0]
         if self.data.folds:
