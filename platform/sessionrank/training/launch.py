@@ -57,7 +57,9 @@ def train(
                     use_gpu=placement.gpu,
                     resources_per_worker={"CPU": placement.threads} | ({"GPU": 1} if placement.gpu else {}),
                 ),
-                run_config=RunConfig(name="ray-train", storage_path=scratch, worker_runtime_env=placement.runtime_env),
+                run_config=RunConfig(  # type: ignore[call-arg]  # mypy sees Ray Train's first version
+                    name="ray-train", storage_path=scratch, worker_runtime_env=placement.runtime_env
+                ),
             )
             fitted = _fit_in_background(trainer)
             while not wait([fitted], timeout=0.25).done:
