@@ -40,10 +40,3 @@ class TrainConfig(Config):
 class RerankConfig(ElmConfig):
     name: Literal["elm", "none"] = "elm"
     """The second stage. With `none` the job's model is served, whatever the baselines do."""
-
-
-def check_split(folds: int | None, given_part: str | None, held_back: float) -> None:
-    if folds and given_part:
-        raise ValueError("folds cannot go with validation_path or test_path")
-    if held_back >= 1:
-        raise ValueError("test_fraction and validation_fraction leave nothing to train on")

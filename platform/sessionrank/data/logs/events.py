@@ -64,7 +64,9 @@ def usable_rows(file: LogFile, raw: Block, skipped: Counter[str]) -> Block:
         if not (roles.time == (name,) and pa.types.is_timestamp(columns[name].type)):
             expected = "UTF-8 text or an exact number; save the file as UTF-8, and long ids as text"
             exact = name not in roles.time
-            columns[name] = _convert(file, raw, (name,), columns[name], _exact_text if exact else as_text, expected)
+            columns[name] = converted(
+                file.path, raw, (name,), columns[name], _exact_text if exact else as_text, expected
+            )
             if file.source.format == "csv" or name not in (*roles.key, *roles.item):
                 columns[name] = pc.utf8_trim_whitespace(columns[name])
 
@@ -105,10 +107,10 @@ def to_events(file: LogFile, block: Block, first_row: int) -> pa.Table:
     if file.clock is not None:
         values = join_parts([block.columns[name] for name in roles.time])
         parse = _nanoseconds if pa.types.is_timestamp(values.type) else file.clock.parse
-        time = _convert(file, block, roles.time, values, parse, file.clock.expected)
+        time = converted(file.path, block, roles.time, values, parse, file.clock.expected)
     if roles.order:
         expected = "a whole number; mend it, or set data.columns.order=[] to do without this column"
-        order = _convert(file, block, roles.order, block.columns[roles.order[0]], _whole, expected)
+        order = converted(file.path, block, roles.order, block.columns[roles.order[0]], _whole, expected)
     keys = [block.columns[name] for name in roles.key]
     if len(keys) > 1:  # escaped, so that different ids never join into the same one
         keys = [pc.binary_join_element_wise(*(pc.replace_substring_regex(k, r"[/\\]", r"\\\0") for k in keys), "/")]
@@ -143,8 +145,8 @@ def _whole(text: pa.Array) -> pa.Array:
     return scaled(text, 0)
 
 
-def _convert(
-    file: LogFile,
+def converted(
+    path: str,
     block: Block,
     names: tuple[str, ...],
     values: pa.Array,
@@ -165,6 +167,5 @@ def _convert(
             high = middle
     value = values[low] if pa.types.is_binary(values.type) else values[low].cast(pa.string())
     raise SessionRankError(
-        f"{file.path}, row {block.lines[low]}, column {show(' + '.join(names))}: {show(value.as_py())} "
-        f"is not {expected}"
+        f"{path}, row {block.lines[low]}, column {show(' + '.join(names))}: {show(value.as_py())} is not {expected}"
     )

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sessionrank.data.logs.delimited import text_lines
+from sessionrank.data.logs.events import ROW_BITS
 from sessionrank.data.logs.files import find_files
 from sessionrank.data.logs.source import open_bytes, reading
 from sessionrank.data.search.impressions import open_impressions, read_impressions, sessions_of
@@ -26,7 +27,6 @@ _OPENINGS = {
     "ntcir": re.compile(rb"(?is)(.*[\r\n])?SessionID[\t ]+\S+\s*[\r\n]-{3,}"),
     "jsonl": re.compile(rb'\s*\{[^\n]*"queries"\s*:\s*\['),
 }
-_FILE_ROWS = 1 << 40
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,13 @@ class SearchLog:
 
     def impressions(self, number: int) -> Iterator[pa.Table]:
         """The rows of one file of a flat log."""
-        return read_impressions(self.files[number], self.options, number * _FILE_ROWS)
+        return read_impressions(self.files[number], self.options, number << ROW_BITS)
 
     def sessions_in(self, number: int) -> Iterator[tuple[int, Session]]:
         """The sessions of one file of any other log, each with a number that keeps their order."""
         read = {"xml": read_trec_xml, "ntcir": read_ntcir, "jsonl": _read_lines, "parquet": _read_parquet}[self.format]
         with reading(self.files[number]):
-            yield from enumerate(read(self.files[number]), number * _FILE_ROWS)
+            yield from enumerate(read(self.files[number]), number << ROW_BITS)
 
     def sessions(self) -> Iterator[Session]:
         """All of them, in this process."""

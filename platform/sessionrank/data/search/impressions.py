@@ -12,9 +12,9 @@ from sessionrank.data.lists.numbers import to_numbers
 from sessionrank.data.lists.table import filled_blocks, open_table
 from sessionrank.data.logs.columns import USUAL_NAMES as CLICK_NAMES
 from sessionrank.data.logs.columns import find_column, plain_name
-from sessionrank.data.logs.events import as_text
-from sessionrank.data.logs.source import Block, Source, show, show_all
-from sessionrank.data.logs.times import Clock, choose_clock
+from sessionrank.data.logs.events import as_text, converted
+from sessionrank.data.logs.source import Source, show, show_all
+from sessionrank.data.logs.times import choose_clock
 from sessionrank.data.search.options import ImpressionColumns, SearchLogOptions
 from sessionrank.data.search.records import Session, checking
 from sessionrank.errors import SessionRankError
@@ -71,7 +71,7 @@ def read_impressions(path: str, options: SearchLogOptions, first_row: int) -> It
                 columns[role] = as_text(values)
             elif len(lines):
                 clock = clock or choose_clock(as_text(values), options.time_format, f"{path}, column {name!r}")
-                columns[role] = _times(block, name, clock, path)
+                columns[role] = converted(path, block, (name,), as_text(values), clock.parse, clock.expected)
         if len(lines):
             if (at := pc.index(columns["session"], "").as_py()) >= 0:
                 raise SessionRankError(f"{path}, row {lines[at]}: {roles['session']!r} is empty")
@@ -108,21 +108,3 @@ def _as_digits(values: pa.Array) -> pa.Array:
         for word, digit in _YES_NO.items():
             values = pc.if_else(pc.equal(pc.utf8_lower(values), word), digit, values)
     return values
-
-
-def _times(block: Block, name: str, clock: Clock, path: str) -> pa.Array:
-    text = as_text(block.columns[name])
-    try:
-        return clock.parse(text)
-    except ValueError:
-        while len(text) > 1:  # the first half that fails holds the first bad value
-            half = len(text) // 2
-            try:
-                clock.parse(text[:half])
-                text = text[half:]
-            except ValueError:
-                text = text[:half]
-        line = block.lines[pc.index(as_text(block.columns[name]), text[0]).as_py()]
-        raise SessionRankError(
-            f"{path}, row {line}, column {name!r}: {show(text[0])} is not {clock.expected}"
-        ) from None

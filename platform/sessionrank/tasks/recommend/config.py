@@ -5,6 +5,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from sessionrank.data.logs.options import LogOptions
+from sessionrank.job.settings import check_split
 
 
 class ClickData(LogOptions):
@@ -29,6 +30,5 @@ class ClickData(LogOptions):
 
     @model_validator(mode="after")
     def _leaves_training_data(self) -> Self:
-        if self.test_fraction + self.validation_fraction >= 1:
-            raise ValueError("test_fraction and validation_fraction leave nothing to train on")
+        check_split(folds=None, given_part=None, held_back=self.test_fraction + self.validation_fraction)
         return self

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from sessionrank.data.search.options import SearchLogOptions
-from sessionrank.job.config import RerankConfig, check_split
+from sessionrank.job.config import RerankConfig
+from sessionrank.job.settings import check_split
 from sessionrank_models.config import Config
 
 Labels = Literal["clicks", "grades"]

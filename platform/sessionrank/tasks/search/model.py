@@ -63,18 +63,18 @@ class SearchRequest(Request):
     candidates: Annotated[list[Candidate], Field(max_length=MAX_RESULTS)]
 
     def case(self) -> Case:
-        history = tuple(Turn(turn.query, tuple(_distinct(turn.results).values())) for turn in self.history[-MAX_TURNS:])
-        return Case(history, self.query, tuple(_distinct(self.candidates).values()))
+        history = tuple(Turn(turn.query, _distinct(turn.results)) for turn in self.history[-MAX_TURNS:])
+        return Case(history, self.query, _distinct(self.candidates))
 
 
-def _distinct(results: Sequence[Candidate]) -> dict[str, Document]:
+def _distinct(results: Sequence[Candidate]) -> tuple[Document, ...]:
     """As in a log, a repeated id keeps its first place and text, and any click."""
     firsts: dict[str, Document] = {}
     for result in results:
         first = firsts.get(result.id) or Document(**dict(result))
         clicked = getattr(result, "clicked", None) or first.clicked
         firsts[result.id] = Document(first.id, first.title, first.text, clicked)
-    return firsts
+    return tuple(firsts.values())
 
 
 class SearchModel(Model[SearchRequest]):
