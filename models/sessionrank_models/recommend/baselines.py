@@ -1,12 +1,12 @@
 """Recommenders that need no training: popularity, the session's own items and session kNN."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
 from sessionrank_models.arrays import Array, Ragged, insert_sorted, kernel
-from sessionrank_models.config import Config
+from sessionrank_models.config import Config, Space
 from sessionrank_models.recommend.index import SessionIndex
 from sessionrank_models.recommend.prefixes import MAX_CLICKS, Prefixes
 from sessionrank_models.recommend.scores import Popularity, SparseScores
@@ -21,6 +21,13 @@ class RepeatConfig(Config):
 
 
 class SessionKnnConfig(Config):
+    SPACE: ClassVar[Space] = {
+        "model.neighbours": {"choice": [50, 100, 200, 500]},
+        "model.click_decay": {"loguniform": [0.5, 20.0]},
+        "model.distance_decay": {"loguniform": [0.5, 20.0]},
+        "model.age_decay": {"loguniform": [0.05, 10.0]},
+    }
+
     name: Literal["session_knn"] = "session_knn"
     neighbours: int = Field(100, ge=1, le=5000)
     """How many similar sessions vote."""

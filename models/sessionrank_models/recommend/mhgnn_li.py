@@ -4,26 +4,34 @@ Session-based Recommendation". Equation numbers are the paper's.
 Shapes: B prefixes, T clicks, R run inputs, N nodes, E hyperedges, I incidences; d = K chunks of c numbers.
 """
 
-from typing import Annotated, Literal, Self, cast
+from typing import Annotated, ClassVar, Literal, Self, cast
 
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sessionrank_models.config import Space
 from sessionrank_models.recommend import sparse
 from sessionrank_models.recommend.batch import Batch
 from sessionrank_models.recommend.graphs import MAX_NODES, GraphSpec
+from sessionrank_models.recommend.layers import gru_states, mean, tanh
 from sessionrank_models.recommend.network import Network, NetworkConfig
 from sessionrank_models.recommend.sparse import Links
 from sessionrank_models.step import Step, pad_rows
 
+Window = Annotated[int, Field(ge=2, le=MAX_NODES)]
 PROTOTYPE_ROWS = 65_536
 """An interest's prototype is the mean over the catalogue, or over this many evenly spaced items of it."""
 
 
-class MhgnnLiConfig(NetworkConfig):
-    name: Literal["mhgnn-li"] = "mhgnn-li"
+class HypergraphConfig(NetworkConfig):
+    SPACE: ClassVar[Space] = {
+        "model.interest_weight": {"loguniform": [1e-5, 1.0]},
+        "model.contrastive_weight": {"loguniform": [1e-3, 1.0]},
+        "model.layers": {"choice": [1, 2, 3]},
+    }
+
     layers: int = Field(1, ge=1, le=8)
     """Depth of both channels."""
     interests: int = Field(5, ge=1)
@@ -36,7 +44,7 @@ class MhgnnLiConfig(NetworkConfig):
     """The channel within a session. Off, the line graph alone ranks."""
     transition_edges: bool = True
     """Hyperedges of an item with those that led to it, and with those that it led to."""
-    context_windows: tuple[Annotated[int, Field(ge=2, le=MAX_NODES)], ...] = (2, 3, 4)
+    context_windows: tuple[Window, ...] = (2, 3, 4)
     """Sizes of the sliding windows that make context hyperedges. `[]` switches them off."""
     interest_edges: bool = True
     """A hyperedge for each interest, of the items nearest to its prototype."""
@@ -76,15 +84,20 @@ class MhgnnLiConfig(NetworkConfig):
         return GraphSpec(self.max_length, *within, *between)
 
 
-def _tanh(x: Tensor) -> Tensor:
-    """Several times faster than `torch.tanh` on a CPU."""
-    return 2 * torch.sigmoid(2 * x) - 1
+class MhgnnLiConfig(HypergraphConfig):
+    name: Literal["mhgnn-li"] = "mhgnn-li"
 
 
-def _mean(links: Links, rows: Tensor) -> Tensor:
-    """[rows, d] -> [B, d]."""
-    weights = 1 / links.parts.diff()[links.target, None]
-    return sparse.spread(links, weights, rows[:, None])[:, 0]
+class HideConfig(HypergraphConfig):
+    """HIDE (Li et al. 2022), which MHGNN-LI extends with the GRU, the line graph and the contrastive loss."""
+
+    SPACE: ClassVar[Space] = {key: HypergraphConfig.SPACE[key] for key in ("model.interest_weight", "model.layers")}
+
+    name: Literal["hide"] = "hide"
+    context_windows: tuple[Window, ...] = (2, 3, 4, 5, 6)
+    gru: bool = False
+    line_graph: bool = False
+    contrastive_weight: float = Field(0.0, ge=0)
 
 
 class ChunkLinear(nn.Module):
@@ -117,7 +130,7 @@ class HypergraphLayer(nn.Module):
             return sparse.spread(down, sparse.softmax(down, even, present), centres)
         scores = F.leaky_relu(sparse.dots(up, nodes * self.queries[0], centres), 0.2)
         edges = sparse.spread(up, sparse.softmax(up, scores, present), nodes)  # eq. 5-6
-        session = _mean(batch.nodes, nodes.flatten(1)).index_select(0, batch.nodes.target).view_as(nodes)
+        session = mean(batch.nodes, nodes.flatten(1)).index_select(0, batch.nodes.target).view_as(nodes)
         scores = F.leaky_relu(sparse.dots(down, edges, (nodes + session) * self.queries[1]), 0.2)
         return sparse.spread(down, sparse.softmax(down, scores, present), edges)  # eq. 7
 
@@ -132,35 +145,19 @@ class GruFusion(nn.Module):
         self.query = nn.Linear(dimension, 1, bias=False)
 
     def forward(self, batch: Batch, inputs: Tensor, nodes: Tensor) -> Tensor:
-        both = pad_rows(torch.cat([nodes, *self._states(inputs, batch.batch_sizes.tolist())]))
-        importance = self.query(_tanh(self.project(both))).float()  # eq. 12-13
+        both = pad_rows(torch.cat([nodes, *gru_states(self.gru, batch, inputs)]))
+        importance = self.query(tanh(self.project(both))).float()  # eq. 12-13
         source = torch.stack([batch.click_node, batch.click_input + len(nodes)], 1).flatten()
         weights = importance.index_select(0, source).view(-1, 2).softmax(1).view(-1, 1)  # eq. 14
         clicks = batch.clicks.source.repeat_interleave(2)
         links = Links(source, clicks, len(both), batch.clicks.sources, torch.tensor([0, len(source)]))
         return sparse.spread(links, weights, both[:, None])[:, 0]  # eq. 15
 
-    def _states(self, inputs: Tensor, runs: list[int]) -> list[Tensor]:
-        """Eq. 1-4, for the runs that reach each step. `nn.GRU` would copy all steps' gradients at every step."""
-        cell, size = self.gru, self.gru.hidden_size
-        padded = pad_rows(inputs)
-        steps = F.linear(padded, cell.weight_ih, cell.bias_ih).split([*runs, len(padded) - len(inputs)])
-        states: list[Tensor] = []
-        for step in steps[:-1]:
-            state = states[-1][: len(step)] if states else inputs.new_zeros(1, size)
-            gates, proposal = step.split([2 * size, size], 1)
-            carried = F.linear(pad_rows(state), cell.weight_hh, cell.bias_hh)[: len(state)]
-            carried_gates, carried_proposal = carried.split([2 * size, size], 1)
-            reset, keep = (gates + carried_gates).sigmoid().chunk(2, 1)
-            proposal = _tanh(torch.addcmul(proposal, reset, carried_proposal).float())
-            states.append(torch.lerp(proposal, state, keep.float()))
-        return states
-
 
 class Readout(nn.Module):
     """Eq. 16-19, within each chunk. A map of two joined vectors is written as the sum of two maps."""
 
-    def __init__(self, config: MhgnnLiConfig) -> None:
+    def __init__(self, config: HypergraphConfig) -> None:
         super().__init__()
         chunks, size = config.interests, config.dimension // config.interests
         self.w1, self.w2_mean, self.w2_last = (ChunkLinear(chunks, size, size) for _ in range(3))
@@ -177,11 +174,11 @@ class Readout(nn.Module):
         z = self.w1(padded)
         if self.positions is not None:
             z = z + self.positions.index_select(0, pad_rows(batch.clicks_after)).to(z.dtype)
-        session = self.w2_mean(_mean(batch.clicks, clicks)) + self.w2_last(clicks[batch.last_click])  # eq. 17
+        session = self.w2_mean(mean(batch.clicks, clicks)) + self.w2_last(clicks[batch.last_click])  # eq. 17
         weights = (
             self.q3(self.w3(padded * session.float().index_select(0, prefix)).sigmoid()).float()
             + self.q4(self.w4(session).sigmoid()).float().index_select(0, prefix)
-            + self.q5(self.w5(_tanh(z)).sigmoid())
+            + self.q5(self.w5(tanh(z)).sigmoid())
         )[
             # eq. 18: [T, K]
             : len(clicks)
@@ -192,7 +189,7 @@ class Readout(nn.Module):
 class LineGraph(nn.Module):
     """Eq. 10-11 on the graph of one prefix and its neighbours, so that no prefix of a batch meets another."""
 
-    def __init__(self, config: MhgnnLiConfig) -> None:
+    def __init__(self, config: HypergraphConfig) -> None:
         super().__init__()
         self.gate = nn.Linear(config.dimension, config.dimension) if config.self_gating else None
         self.layers = nn.ModuleList(
@@ -203,7 +200,7 @@ class LineGraph(nn.Module):
         return rows if self.gate is None else rows * self.gate(pad_rows(rows))[: len(rows)].sigmoid()
 
     def forward(self, batch: Batch, inputs: Tensor, neighbour_items: Tensor) -> Tensor:
-        own = _mean(batch.nodes, self.gated(inputs).index_select(0, batch.node_input))
+        own = mean(batch.nodes, self.gated(inputs).index_select(0, batch.node_input))
         with torch.no_grad():
             gated = self.gated(neighbour_items)
             every = torch.arange(len(gated), device=gated.device, dtype=torch.int32)
@@ -219,9 +216,9 @@ class LineGraph(nn.Module):
 
 
 class MhgnnLi(Network):
-    config: MhgnnLiConfig
+    config: HypergraphConfig
 
-    def __init__(self, config: MhgnnLiConfig, items: int) -> None:
+    def __init__(self, config: HypergraphConfig, items: int) -> None:
         super().__init__(config, items)
         chunks, size, within = config.interests, config.dimension // config.interests, config.hypergraph
         has_edges = within and (config.transition_edges or config.context_windows or config.interest_edges)
@@ -242,7 +239,7 @@ class MhgnnLi(Network):
                 return between, 0.0
         nodes = self._convolve(batch, inputs.index_select(0, batch.node_input))
         clicks = self.fusion(batch, inputs, nodes) if self.fusion else nodes.index_select(0, batch.click_node)
-        within = self.readout(batch, clicks) if self.readout else _mean(batch.clicks, clicks)
+        within = self.readout(batch, clicks) if self.readout else mean(batch.clicks, clicks)
         extra: Tensor | float = 0.0
         if step and self.classifier:
             extra += self.config.interest_weight * self._interest_loss(self.classifier, batch, nodes)
@@ -274,7 +271,7 @@ class MhgnnLi(Network):
 
     def _interest_loss(self, classifier: nn.Linear, batch: Batch, nodes: Tensor) -> Tensor:
         """Eq. 8-9: tell from a session's mean in chunk k that it is chunk k."""
-        chunks = _mean(batch.nodes, nodes).view(batch.nodes.targets, self.config.interests, -1)
+        chunks = mean(batch.nodes, nodes).view(batch.nodes.targets, self.config.interests, -1)
         return cast(Tensor, -classifier(chunks).float().mT.log_softmax(1).diagonal(dim1=1, dim2=2).sum())
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -11,13 +11,19 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sessionrank_models.arrays import Array
-from sessionrank_models.config import Config
+from sessionrank_models.config import Config, Space
 from sessionrank_models.recommend.batch import Batch
 from sessionrank_models.recommend.graphs import MAX_NODES, GraphSpec
 from sessionrank_models.step import Step, dropout, pad_rows
 
 
 class NetworkConfig(Config):
+    SPACE: ClassVar[Space] = {
+        "train.learning_rate": {"loguniform": [1e-3, 2e-2]},
+        "model.dropout": {"uniform": [0.0, 0.5]},
+        "model.scale": {"uniform": [8.0, 24.0]},
+    }
+
     dimension: int = Field(100, ge=1, le=4096)
     """Size of an item's embedding."""
     max_length: int = Field(15, ge=1, le=MAX_NODES)
@@ -54,8 +60,12 @@ class Network(nn.Module, ABC):
 
     def load_grown(self, saved: Mapping[str, Tensor]) -> None:
         """Take saved weights, whose items are the first of this network's. Other shapes raise RuntimeError."""
-        table = torch.cat([saved["items.weight"], self.items.weight[len(saved["items.weight"]) :].detach()])
-        self.load_state_dict({**saved, "items.weight": table})
+        grown = {
+            f"{name}.weight": torch.cat([rows := saved[f"{name}.weight"], table.weight[len(rows) :].detach()])
+            for name, table in self.named_children()
+            if isinstance(table, nn.Embedding) and f"{name}.weight" in saved
+        }
+        self.load_state_dict({**saved, **grown})
 
     def set_popularity(self, counts: Array) -> None:
         """Negatives are drawn in proportion to the square root of these counts."""

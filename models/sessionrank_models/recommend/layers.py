@@ -1,0 +1,53 @@
+"""Small layers that several next-item networks use."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from sessionrank_models.recommend import sparse
+from sessionrank_models.recommend.batch import Batch
+from sessionrank_models.recommend.sparse import Links
+from sessionrank_models.step import pad_rows
+
+
+def tanh(x: Tensor) -> Tensor:
+    """Several times faster than `torch.tanh` on a CPU."""
+    return 2 * torch.sigmoid(2 * x) - 1
+
+
+def mean(links: Links, rows: Tensor) -> Tensor:
+    """[rows, d] -> [B, d]."""
+    weights = 1 / links.parts.diff()[links.target, None]
+    return sparse.spread(links, weights, rows[:, None])[:, 0]
+
+
+def gru_states(cell: nn.GRUCell, batch: Batch, inputs: Tensor) -> list[Tensor]:
+    """The states of the runs that reach each step. `nn.GRU` would copy all steps' gradients at every step."""
+    size, padded = cell.hidden_size, pad_rows(inputs)
+    runs = [*batch.batch_sizes.tolist(), len(padded) - len(inputs)]
+    states: list[Tensor] = []
+    for step in F.linear(padded, cell.weight_ih, cell.bias_ih).split(runs)[:-1]:
+        state = states[-1][: len(step)] if states else inputs.new_zeros(1, size)
+        gates, proposal = step.split([2 * size, size], 1)
+        carried = F.linear(pad_rows(state), cell.weight_hh, cell.bias_hh)[: len(state)]
+        carried_gates, carried_proposal = carried.split([2 * size, size], 1)
+        reset, keep = (gates + carried_gates).sigmoid().chunk(2, 1)
+        proposal = tanh(torch.addcmul(proposal, reset, carried_proposal).float())
+        states.append(torch.lerp(proposal, state, keep.float()))
+    return states
+
+
+class AdditiveAttention(nn.Module):
+    """Σᵢ v·σ(W₁xᵢ + W₂c + b) xᵢ over a prefix's clicks x, given a context c. The weights are not normalised."""
+
+    def __init__(self, dimension: int, context: int) -> None:
+        super().__init__()
+        self.of_click = nn.Linear(dimension, dimension, bias=False)
+        self.of_context = nn.Linear(context, dimension)
+        self.v = nn.Linear(dimension, 1, bias=False)
+
+    def forward(self, batch: Batch, clicks: Tensor, context: Tensor) -> Tensor:
+        """[T, d], [B, context] -> [B, d]."""
+        around = self.of_context(context).float().index_select(0, pad_rows(batch.clicks.target))
+        weights = self.v((self.of_click(pad_rows(clicks)) + around).sigmoid())[: len(clicks)]
+        return sparse.spread(batch.clicks, weights, clicks[:, None])[:, 0]
