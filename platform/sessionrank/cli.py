@@ -21,20 +21,79 @@ Words = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", hel
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, or the run that holds one.")]
 
 
+JobWords = Annotated[
+    list[str] | None, typer.Argument(metavar="[JOB.yaml] [KEY=VALUE]...", help="A job file, and keys to set.")
+]
+Dashboard = Annotated[
+    str, typer.Option(metavar="URL", envvar="RAY_API_SERVER_ADDRESS", help="The URL of the cluster's dashboard.")
+]
+JobName = Annotated[str, typer.Argument(metavar="JOB", help="A job's id, or its run folder.")]
+_DASHBOARD = "http://127.0.0.1:8265"
+
+
 @app.command()
-def run(
-    out: Annotated[str, typer.Option(metavar="RUN", help="The run folder.")],
-    words: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[JOB.yaml] [KEY=VALUE]...", help="A job file, and keys to set."),
-    ] = None,
-) -> None:
-    """Prepare, train, evaluate and save a model. The same command again resumes."""
-    words = words or []
-    job = words.pop(0) if words and ("=" not in words[0] or "/" in words[0].partition("=")[0]) else None
-    finished = sessionrank.run(job, out, words)
+def run(out: Annotated[str, typer.Option(metavar="RUN", help="The run folder.")], words: JobWords = None) -> None:
+    """Prepare, search, train, evaluate and save a model. The same command again resumes."""
+    job, overrides = _job_and_overrides(words)
+    finished = sessionrank.run(job, out, overrides)
     _show_metrics(finished.metrics)
-    typer.echo(f"Model: {finished.path / 'model'}")
+    typer.echo(f"Model: {finished.path / 'model'}\nReport: {finished.path / 'report.html'}")
+
+
+@app.command()
+def submit(
+    out: Annotated[str, typer.Option(metavar="RUN", help="The run folder, on S3.")],
+    words: JobWords = None,
+    address: Dashboard = _DASHBOARD,
+    shared: Annotated[bool, typer.Option("--shared", help="Every node sees this machine's paths.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Follow the log, and fail if the job does.")] = False,
+) -> None:
+    """Run a job on a cluster, and print its id. The same command again resumes."""
+    job, overrides = _job_and_overrides(words)
+    typer.echo(name := sessionrank.submit(job, out, address, overrides, shared=shared))
+    if wait:
+        logs(name, address, follow=True)
+
+
+@app.command()
+def status(
+    job: Annotated[str | None, typer.Argument(metavar="[JOB]", help="A job's id, or its run folder.")] = None,
+    address: Dashboard = _DASHBOARD,
+) -> None:
+    """Show the state of a submitted job, or of all."""
+    from sessionrank.cluster.jobs import RUN, jobs_at
+
+    with jobs_at(address) as jobs:
+        for found in [jobs.find(job)] if job else jobs.runs():
+            cause = jobs.failure(str(found.submission_id)) if found.status == "FAILED" else ""
+            typer.echo(f"{found.submission_id}  {found.status.value}  {(found.metadata or {})[RUN]}  {cause}".rstrip())
+
+
+@app.command()
+def logs(
+    job: JobName,
+    address: Dashboard = _DASHBOARD,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Until the job ends. Fail if it does.")] = False,
+) -> None:
+    """Print a submitted job's log."""
+    from sessionrank.cluster.jobs import jobs_at
+
+    with jobs_at(address) as jobs:
+        name = str(jobs.find(job).submission_id)
+        for text in jobs.log(name, follow):
+            typer.echo(text, nl=False)
+        if follow and (cause := jobs.failure(name)):
+            raise SessionRankError(cause)
+
+
+@app.command()
+def stop(job: JobName, address: Dashboard = _DASHBOARD) -> None:
+    """Stop a submitted job. Submitting it again resumes it."""
+    from sessionrank.cluster.jobs import jobs_at
+
+    with jobs_at(address) as jobs:
+        jobs.stop(name := str(jobs.find(job).submission_id))
+        typer.echo(f"{name}  {jobs.find(name).status.value}")
 
 
 @app.command()
@@ -101,14 +160,20 @@ def simulate(
     """Write a simulated shop's click log as CSV, or a simulated search log, to try things on."""
     from sessionrank.data.search.simulation import write_search_log
     from sessionrank.data.simulation import write_shop_log
-    from sessionrank.storage import creating, local_path
+    from sessionrank.storage import creating, reach
 
-    with creating(local_path(file)) as draft:
+    with creating(reach(file)) as draft:
         if search:
             write_search_log(draft, sessions, seed)
         else:
             write_shop_log(draft, sessions, items, seed)
     typer.echo(f"{sessions:,} simulated sessions in {file}")
+
+
+def _job_and_overrides(words: list[str] | None) -> tuple[str | None, list[str]]:
+    if words and ("=" not in words[0] or "/" in words[0].partition("=")[0]):
+        return words[0], words[1:]
+    return None, words or []
 
 
 def _show_metrics(metrics: dict[str, Any]) -> None:

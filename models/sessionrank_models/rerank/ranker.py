@@ -2,18 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
 from sessionrank_models.arrays import Array, offsets_of
-from sessionrank_models.config import Config
+from sessionrank_models.config import Config, Space
 from sessionrank_models.rerank.elm import Elm, ElmConfig
 from sessionrank_models.rerank.lists import Lists
 
 
 class LinearConfig(Config):
+    SPACE: ClassVar[Space] = {
+        "model.ridge": {"loguniform": [0.1, 1000.0]},
+        "rerank.ridge": {"loguniform": [1.0, 10_000.0]},
+        "rerank.hidden": {"choice": [64, 128, 256, 512]},
+    }
+
     name: Literal["linear"] = "linear"
     ridge: float = Field(30.0, gt=0)
     """The penalty on the weights."""

@@ -11,6 +11,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from sessionrank_models.config import Space
 from sessionrank_models.search.encoder import Encoder, Input
 from sessionrank_models.search.examples import Example, Role, Text
 from sessionrank_models.search.network import SearchConfig, SearchNetwork
@@ -27,6 +28,7 @@ _BYTES_PER_STATE = 50
 class CrossEncoderConfig(SearchConfig):
     EPOCHS: ClassVar[int] = 3
     LEARNING_RATE: ClassVar[float] = 3e-5
+    SPACE: ClassVar[Space] = SearchConfig.SPACE | {"train.learning_rate": {"loguniform": [5e-6, 5e-4]}}
 
     max_length: int = Field(192, ge=16, le=8192)
     """Tokens in one input. The oldest history is dropped first, and the query and the candidate are cut last."""

@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sessionrank_models.config import Config
+from sessionrank_models.config import Config, Space
 from sessionrank_models.rerank.lists import Lists
 from sessionrank_models.search.cases import MAX_TURNS, Case, Document, Turn
 from sessionrank_models.search.encoder import Encoder
@@ -28,6 +28,11 @@ PAST_TOKENS = 24
 class SearchConfig(Config):
     EPOCHS: ClassVar[int] = 10
     LEARNING_RATE: ClassVar[float] = 2e-3
+    SPACE: ClassVar[Space] = {
+        "train.learning_rate": {"loguniform": [2e-4, 1e-2]},
+        "model.dropout": {"uniform": [0.0, 0.4]},
+        "model.history": {"choice": [0, 1, 3, MAX_TURNS]},
+    }
 
     encoder: str = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
     """A BERT-like encoder or cross-encoder, by Hugging Face name or folder. The default reads 14 languages."""

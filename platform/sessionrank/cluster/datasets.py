@@ -2,27 +2,29 @@
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 import ray.data
 from ray.data.context import ShuffleStrategy
 
+from sessionrank.cluster.trial import TRIAL
 from sessionrank.progress import Update
 
 _Piece = TypeVar("_Piece")
 _Result = TypeVar("_Result")
 
 
-@dataclass(frozen=True)
 class Pieces(Generic[_Piece]):
     """A dataset of Python values, each a unit of work. Steps are lazy and parallel, and keep the order."""
 
-    dataset: ray.data.Dataset
+    def __init__(self, dataset: ray.data.Dataset) -> None:
+        self.dataset = dataset
 
     @staticmethod
     def of(values: Iterable[_Result]) -> "Pieces[_Result]":
+        if TRIAL.get():
+            return _OwnPieces(list(values))
         blocks: list[Any] = [ray.put(_packed(value)) for value in values]
         dataset = ray.data.from_arrow_refs(blocks)
         context = dataset.context
@@ -52,6 +54,35 @@ class Pieces(Generic[_Piece]):
     def __iter__(self) -> Iterator[_Piece]:
         for batch in self.dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
             yield from _unpacked(batch)
+
+    def count(self) -> int:
+        return self.dataset.count()
+
+    def stored_bytes(self) -> int:
+        """In Ray's object store, once materialised."""
+        return self.dataset.size_bytes()
+
+
+class _OwnPieces(Pieces[_Piece]):
+    """The same steps, at once and in this process."""
+
+    def __init__(self, values: list[_Piece]) -> None:
+        self._values = values
+
+    def flat_map(self, function: Callable[[_Piece], Iterable[_Result]]) -> Pieces[_Result]:
+        return _OwnPieces([result for piece in self._values for result in function(piece)])
+
+    def materialize(self) -> Pieces[_Piece]:
+        return self
+
+    def __iter__(self) -> Iterator[_Piece]:
+        return iter(self._values)
+
+    def count(self) -> int:
+        return len(self._values)
+
+    def stored_bytes(self) -> int:
+        return 0
 
 
 def _packed(value: object) -> pa.Table:

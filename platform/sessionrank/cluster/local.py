@@ -60,8 +60,8 @@ def _private_ray() -> Iterator[None]:
     folder = tempfile.mkdtemp(prefix="sessionrank-", dir="/tmp")
     with (
         guarding(folder),
-        _environment(SPEED_SETTINGS | dict(os.environ) | _SETTINGS),
-        _silenced(),
+        environment(SPEED_SETTINGS | dict(os.environ) | _SETTINGS),
+        silenced(),
     ):
         import ray
         from ray._private import ray_constants
@@ -71,7 +71,7 @@ def _private_ray() -> Iterator[None]:
         ray_constants.ENABLE_RAY_CLUSTER = False
         reset_auth_token_state()
         try:
-            with _environment(_private_home(Path(folder))):
+            with environment(_private_home(Path(folder))):
                 ray.init(
                     address="local",
                     num_cpus=_usable_cpus(),
@@ -112,7 +112,7 @@ def _private_home(folder: Path) -> dict[str, str]:
 
 
 @contextmanager
-def _environment(settings: Mapping[str, str]) -> Iterator[None]:
+def environment(settings: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name, value in settings.items() if os.environ.get(name) != value}
     os.environ.update(settings)
     try:
@@ -126,7 +126,7 @@ def _environment(settings: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def _silenced() -> Iterator[None]:
+def silenced() -> Iterator[None]:
     """Ray's libraries set their loggers up again as they start, so the filter sits on every record."""
     make_record = logging.getLogRecordFactory()
 

@@ -52,13 +52,13 @@ def build_graph_shards(prepared: Prepared, spec: GraphSpec, refresh_examples: in
     from sessionrank.cluster.datasets import map_pieces
 
     path = prepared.path / f"graphs-{storage.digest([asdict(spec), refresh_examples])}"
-    if not path.exists():
+    if not (path / "sizes.json").exists():
         pieces = {
             "train": _latest(prepared, "train", sum(shard.examples for shard in prepared.shards("train"))),
             "refresh": _latest(prepared, "refresh", refresh_examples),
         }
         numbered = [(number, piece) for period in pieces.values() for number, piece in enumerate(period)]
-        with storage.publishing(path, keep_existing=True) as draft:
+        with storage.assembling(path) as draft:
             sizes = iter(map_pieces(numbered, partial(_build, prepared=prepared, spec=spec, folder=draft), update))
             storage.write_json(
                 draft / "sizes.json", {name: [next(sizes) for _ in period] for name, period in pieces.items()}

@@ -8,7 +8,7 @@ import numpy as np
 
 from sessionrank import storage
 from sessionrank.data.logs import plan_log
-from sessionrank.data.prepared import PARTS_OF, Period, Prepared, Shard, write_catalogue
+from sessionrank.data.prepared import INDEX, PARTS_OF, Period, Prepared, Shard, write_catalogue
 from sessionrank.data.splitting import Part, Sessions, read_sessions, write_shards
 from sessionrank.data.vocabulary import Vocabulary
 from sessionrank.errors import SessionRankError
@@ -25,8 +25,8 @@ def prepare(data: ClickData, inputs: dict[str, str], earlier: Vocabulary, root: 
     """The job's prepared sessions under `root`, made now unless they are there. `earlier` items come first."""
     settings = data.model_dump(mode="json", exclude={"path", "validation_path", "test_path", "cache"})
     path = root / f"sessions-{storage.digest([LAYOUT, settings, inputs])}"
-    if not path.exists():
-        with storage.publishing(path, keep_existing=True) as draft:
+    if not (path / "refresh" / INDEX).exists():
+        with storage.assembling(path) as draft:
             _split(data, draft)
             _write_catalogues(Prepared(draft), data, earlier)
     return Prepared(path)

@@ -13,6 +13,7 @@ from sessionrank.data.vocabulary import Vocabulary
 from sessionrank_models.arrays import Ragged
 from sessionrank_models.recommend.index import SessionIndex
 
+INDEX = "index.arrow"
 Period = Literal["train", "refresh"]
 """What a model may know: the training part, or that and the validation part."""
 PARTS_OF: dict[Period, tuple[str, ...]] = {"train": ("train",), "refresh": ("train", "validation")}
@@ -63,7 +64,7 @@ class Prepared:
 def write_catalogue(folder: Path, vocabulary: Vocabulary, sessions: Ragged) -> None:
     """The two files that a model folder takes over from prepared data."""
     storage.write_table(folder / "items.arrow", vocabulary.to_table())
-    storage.write_arrays(folder / "index.arrow", vars(sessions))
+    storage.write_arrays(folder / INDEX, vars(sessions))
 
 
 def read_vocabulary(folder: Path) -> Vocabulary:
@@ -71,4 +72,4 @@ def read_vocabulary(folder: Path) -> Vocabulary:
 
 
 def read_index(folder: Path, items: int) -> SessionIndex:
-    return SessionIndex(Ragged(**storage.read_arrays(folder / "index.arrow")), items)
+    return SessionIndex(Ragged(**storage.read_arrays(folder / INDEX)), items)

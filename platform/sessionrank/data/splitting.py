@@ -4,6 +4,7 @@ The driver sees a bounded sample of the sessions' start times, and a line for ea
 """
 
 import pickle
+import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -68,7 +69,7 @@ class Part:
 
 
 def bucket_count(files: Iterable[str]) -> int:
-    return max(cpus(), sum(Path(file).stat().st_size for file in files) // BUCKET_BYTES)
+    return max(cpus(), sum(storage.path_of(file).stat().st_size for file in files) // BUCKET_BYTES)
 
 
 def with_buckets(rows: pa.Table, buckets: int) -> pa.Table:
@@ -80,12 +81,12 @@ def with_buckets(rows: pa.Table, buckets: int) -> pa.Table:
 
 def read_sessions(path: str, log: Log, scratch: Path) -> Sessions:
     buckets = bucket_count(file.path for file in log.files)
-    tallies = [scratch / f"tally-{number}.json" for number in range(len(log.files))]
+    tallies = [scratch / f"tally-{uuid.uuid4().hex}.json" for _ in log.files]
     events = datasets.Pieces.of(zip(log.files, tallies, strict=True)).tables(partial(_read_file, buckets=buckets))
     events = events.materialize()
     skipped = sum((Counter(storage.read_json(tally)) for tally in tallies), Counter[str]())
     for tally in tallies:
-        tally.unlink()
+        storage.remove(tally)
     if not events.count():
         raise no_events(path, skipped)
     dataset = datasets.map_groups(events, "bucket", partial(_build_sessions, gap=log.gap)).materialize()

@@ -35,6 +35,8 @@ class TrainConfig(Config):
     """For `recommend`: a model to start from. Its items keep their embeddings, and new items join them."""
     checkpoint_seconds: float = Field(120, ge=0)
     """Within an epoch, save a checkpoint this often."""
+    wait_minutes: float = Field(20, gt=0)
+    """On a cluster, how long to wait for the nodes that the job needs."""
 
 
 class RerankConfig(ElmConfig):

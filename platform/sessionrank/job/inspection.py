@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from sessionrank.errors import SessionRankError
 from sessionrank.job import settings
-from sessionrank.storage import PathLike, local_path
+from sessionrank.storage import PathLike, path_of
 from sessionrank_models.config import Config
 
 _Data = TypeVar("_Data", bound=Config)
@@ -17,7 +17,7 @@ _Data = TypeVar("_Data", bound=Config)
 def inspect(path: PathLike, overrides: Iterable[str] = ()) -> dict[str, Any]:
     """Counts, columns and first sessions of a log. `overrides` are a job's `task=` and `data.key=value` words."""
     given = settings.parse_words(word if word.startswith(("data.", "task=")) else f"data.{word}" for word in overrides)
-    data = settings.with_absolute_paths(given, Path.cwd()).get("data", {}) | {"path": str(local_path(path))}
+    data = settings.with_absolute_paths(given, Path.cwd()).get("data", {}) | {"path": str(path_of(path))}
     if given.get("task") == "search":
         from sessionrank.data.search.inspection import inspect_search_log
         from sessionrank.tasks.search.config import SearchData

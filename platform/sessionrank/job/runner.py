@@ -10,11 +10,13 @@ from typing import Any
 from sessionrank import storage
 from sessionrank.cluster.local import ray_session
 from sessionrank.errors import SessionRankError
-from sessionrank.job.run_folder import claim
+from sessionrank.job.run_folder import RunFolder, claim, write_job
 from sessionrank.job.schema import Job, load_job
 from sessionrank.progress import Progress
 from sessionrank.serving.model_folder import open_model_folder
 from sessionrank.tasks import get_task
+from sessionrank.tuning.config import TuneConfig
+from sessionrank.tuning.space import Space
 
 
 @dataclass(frozen=True)
@@ -40,15 +42,40 @@ def run(
     """Prepare, train, evaluate and save. Called again with the same job and folder, it resumes."""
     started, progress = time.perf_counter(), Progress(quiet)
     checked = load_job(job, overrides)
-    task = get_task(checked.task)
-    with claim(storage.local_path(out), checked, task.check(checked)) as folder:
+    with claim(storage.reach(out), checked, check_job(checked)) as folder:
         if not folder.metrics.exists():
             with ray_session(progress):
-                metrics = task.run(checked, folder, progress)
+                metrics = _run_stages(checked, folder, progress)
             timing = {"total_seconds": time.perf_counter() - started, "stages": progress.seconds}
             metrics["timing"] = metrics.get("timing", {}) | timing
             storage.write_json(folder.metrics, {"task": checked.task} | metrics)
-        return Run(folder.path, checked, storage.read_json(folder.metrics))
+        return Run(storage.path_of(out), checked, storage.read_json(folder.metrics))
+
+
+def check_job(job: Job) -> dict[str, str]:
+    """Refuse what can be refused without Ray. Returns the fingerprint of each input."""
+    if job.tune.searches:
+        Space.of(job)
+    return get_task(job.task).check(job)
+
+
+def _run_stages(job: Job, folder: RunFolder, progress: Progress) -> dict[str, Any]:
+    from sessionrank.cluster.resources import Placement, require_workers, watching_nodes
+
+    require_workers(job.train.workers, job.train.wait_minutes, progress)
+    with watching_nodes(Placement(1, 1, gpu=False), job.train.wait_minutes, progress):
+        return _searched_and_run(job, folder, progress)
+
+
+def _searched_and_run(job: Job, folder: RunFolder, progress: Progress) -> dict[str, Any]:
+    stages = get_task(job.task).stages(job, folder, progress)
+    if not job.tune.searches:
+        return stages.run()
+    from sessionrank.tuning.search import search
+
+    winner, summary = search(stages, Space.of(job))
+    write_job(folder.path / "best.yaml", winner.job.model_copy(update={"tune": TuneConfig()}))
+    return winner.run() | {"tune": summary}
 
 
 def evaluate(
@@ -65,10 +92,10 @@ def evaluate(
     """
     started, progress = time.perf_counter(), Progress(quiet)
     folder = open_model_folder(model)
-    result = None if out is None else storage.local_path(out) / "metrics.json"
+    result = None if out is None else storage.reach(out) / "metrics.json"
     if result and result.exists() and "evaluated" not in storage.read_json(result):
         raise SessionRankError(f"{result} holds the result of a run; choose another --out")
-    data_section = folder.manifest["data"] | {"path": str(storage.local_path(data))}
+    data_section = folder.manifest["data"] | {"path": str(storage.reach(data))}
     job = load_job({"task": folder.task, "data": data_section, "model": folder.manifest["model"]}, overrides)
     task = get_task(job.task)
     task.check(job)

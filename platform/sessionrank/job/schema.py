@@ -9,8 +9,9 @@ from pydantic import Field, SerializeAsAny, ValidationError, ValidationInfo, fie
 from sessionrank.errors import SessionRankError
 from sessionrank.job import settings
 from sessionrank.job.config import TrainConfig
-from sessionrank.storage import PathLike, local_path
+from sessionrank.storage import PathLike, reach
 from sessionrank.tasks import TaskName, get_task
+from sessionrank.tuning.config import TuneConfig
 from sessionrank_models.config import Config
 
 
@@ -26,6 +27,7 @@ class Job(Config):
     data: SerializeAsAny[Config] = Field(default={}, validate_default=True)
     model: SerializeAsAny[Config] = Field(default={}, validate_default=True)
     train: TrainConfig = TrainConfig()
+    tune: TuneConfig = TuneConfig()
     rerank: SerializeAsAny[Config] = Field(default={}, validate_default=True)
 
     @field_validator("data", "model", "rerank", mode="before")
@@ -58,7 +60,7 @@ def load_job(job: Job | Mapping[str, Any] | PathLike | None, overrides: Iterable
     if isinstance(job, Job):
         job = job.model_dump()
     elif job is not None and not isinstance(job, Mapping):
-        job = settings.read_settings(local_path(job))
+        job = settings.read_settings(reach(job))
     given = settings.with_absolute_paths(settings.merged(job or {}, settings.parse_words(overrides)), Path.cwd())
     try:
         return Job.model_validate(given)

@@ -1,5 +1,6 @@
 """Settings from a YAML file and from `key=value` words, and one-line reports of what is wrong with them."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -13,7 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ValidationError
 
 from sessionrank.errors import SessionRankError
-from sessionrank.storage import local_path
+from sessionrank.storage import is_remote, path_of
 
 PATH_KEYS = ("data.path", "data.validation_path", "data.test_path", "data.qrels", "data.cache", "train.init_from")
 NAME_OR_FOLDER = "model.encoder"
@@ -30,7 +31,7 @@ def read_settings(path: Path) -> Settings:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise SessionRankError(not_a_job)
     try:
-        settings = OmegaConf.to_container(OmegaConf.load(path), resolve=False)
+        settings = OmegaConf.to_container(OmegaConf.load(io.StringIO(path.read_text("utf-8"))), resolve=False)
     except (yaml.YAMLError, OmegaConfBaseException) as error:
         raise SessionRankError(f"{path} is not valid YAML: {' '.join(str(error).split())[:300]}") from None
     except (OSError, UnicodeError, RecursionError):
@@ -45,16 +46,19 @@ def parse_words(words: Iterable[str]) -> Settings:
     settings: Settings = {}
     for word in words:
         key, equals, text = word.partition("=")
-        if not equals or not all(key.split(".")):
+        if not equals or not all(key.split(".")) or key.count(".") > 8:
             raise SessionRankError(f"{word!r} is not of the form key=value")
         value: Any = text
         if key not in PATH_KEYS or text in ("", "null"):
             with suppress(yaml.YAMLError, ValueError, RecursionError):
                 value = yaml.safe_load(text)
-        for part in reversed(key.split(".")):
-            value = {part: value}
-        settings = merged(settings, value)
+        settings = merged(settings, nested(key, value))
     return settings
+
+
+def nested(key: str, value: Any) -> Settings:
+    first, dot, rest = key.partition(".")
+    return {first: nested(rest, value) if dot else value}
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Settings:
@@ -71,8 +75,8 @@ def with_absolute_paths(settings: Mapping[str, Any], base: Path) -> Settings:
         section, _, key = dotted.partition(".")
         value = result[section].get(key) if isinstance(result.get(section), Mapping) else None
         if isinstance(value, str | Path):
-            path = local_path(value if "://" in str(value) or str(value).startswith("~") else base / value)
-            if dotted != NAME_OR_FOLDER or os.path.isdir(path):  # noqa: PTH112  (Path's raises for a long name)
+            path = path_of(value if is_remote(value) or str(value).startswith(("~", "/")) else base / str(value))
+            if dotted != NAME_OR_FOLDER or is_remote(path) or os.path.isdir(path):  # noqa: PTH112  (Path's raises for a long name)
                 result[section] = {**result[section], key: str(path)}
     return result
 
@@ -110,6 +114,8 @@ def explain(error: ValidationError, keys: Iterable[str], prefix: str = "") -> Se
     while place and prefix + ".".join(place) not in keys:  # pydantic appends the branch of a union
         place.pop()
     key = prefix + ".".join(place)
+    if key == "tune.space":
+        key = ".".join(map(str, faults[0]["loc"][:4]))
     if faults[0]["type"] == "missing":
         return SessionRankError(f"{key} is required")
     same_key = (fault for fault in faults if [str(part) for part in fault["loc"][: len(place)]] == place)

@@ -33,7 +33,7 @@ def predict(model: storage.PathLike, requests: storage.PathLike, out: storage.Pa
     `out` is Parquet if its name ends so, and JSON Lines if not. It appears only once it is complete.
     `k` applies to the requests that have none of their own.
     """
-    source, target = storage.local_path(requests), storage.local_path(out)
+    source, target = storage.reach(requests), storage.reach(out)
     if k is not None and not 1 <= k <= MAX_K:
         raise SessionRankError(f"k must be from 1 to {MAX_K}")
     if not source.is_file():

@@ -35,7 +35,7 @@ class ModelFolder:
 @contextmanager
 def writing_model_folder(path: Path, manifest: Mapping[str, Any]) -> Iterator[Path]:
     """A folder to put the model's files in. It appears at `path` with its manifest, whole."""
-    with storage.publishing(path) as draft:
+    with storage.publishing(path, last=MANIFEST) as draft:
         draft.mkdir()
         yield draft
         names = sorted(file.relative_to(draft).as_posix() for file in draft.rglob("*") if file.is_file())
@@ -44,10 +44,19 @@ def writing_model_folder(path: Path, manifest: Mapping[str, Any]) -> Iterator[Pa
         storage.write_json(draft / MANIFEST, content | {"version": storage.digest(content)})
 
 
+def is_written(path: Path) -> bool:
+    return (path / MANIFEST).exists()
+
+
+def _has_model(run: Path) -> bool:
+    """On S3, files without a manifest are a model that is still going up."""
+    return is_written(run / "model") if storage.is_remote(run) else (run / "model").is_dir()
+
+
 def open_model_folder(model: storage.PathLike) -> ModelFolder:
     """Check a model folder, or the one in a run folder, against its checksums."""
-    given = storage.local_path(model)
-    path = given if (given / MANIFEST).is_file() or not (given / "model").is_dir() else given / "model"
+    given = storage.reach(model)
+    path = given if (given / MANIFEST).is_file() or not _has_model(given) else given / "model"
     if not (path / MANIFEST).is_file():
         if (given / "run.json").exists() and path == given:
             raise SessionRankError(f"{given} is a run that has no model yet; run its job again to finish it")

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from sessionrank.progress import Progress
     from sessionrank.serving.model import Model
     from sessionrank.serving.model_folder import ModelFolder
+    from sessionrank.tasks.stages import Stages
     from sessionrank_models.config import Config
 
 TaskName = Literal["recommend", "search", "rerank"]
@@ -21,7 +22,7 @@ TaskName = Literal["recommend", "search", "rerank"]
 
 @dataclass(frozen=True)
 class Task:
-    """`run` and `evaluate` are called with Ray up. A task's module imports Ray only once they are."""
+    """`stages` and `evaluate` are called with Ray up. A task's module imports Ray only once they are."""
 
     data: "type[Config]"
     """The job's `data` section."""
@@ -31,8 +32,8 @@ class Task:
     """The job's `rerank` section."""
     check: "Callable[[Job], dict[str, str]]"
     """Refuses what can be refused quickly, and returns the fingerprint of each input by its job key."""
-    run: "Callable[[Job, RunFolder, Progress], dict[str, Any]]"
-    """Does whatever the folder still lacks, and returns the metrics."""
+    stages: "Callable[[Job, RunFolder, Progress], Stages]"
+    """The job's pipeline, with its data prepared."""
     evaluate: "Callable[[Job, ModelFolder, Path, Path, Progress], dict[str, Any]]"
     """The `test` metrics of a saved model on `data.path`, given a scratch folder and one for other results."""
     load: "Callable[[ModelFolder], Model[Any]]"

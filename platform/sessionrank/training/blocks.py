@@ -26,7 +26,7 @@ class RayBlocks:
 
 def blocks_of(pieces: Pieces[Lists]) -> Blocks:
     """The pieces must have been materialised."""
-    return InMemory(list(pieces)) if pieces.dataset.size_bytes() < LOCAL_BYTES else RayBlocks(pieces)
+    return InMemory(list(pieces)) if pieces.stored_bytes() < LOCAL_BYTES else RayBlocks(pieces)
 
 
 def blocks_in(lists: Lists) -> Blocks:

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from sessionrank.errors import SessionRankError
-from sessionrank.storage import publishing
+from sessionrank.storage import fetched, publishing
 from sessionrank_models.rerank.elm import Elm, ElmConfig
 from sessionrank_models.step import Stepper, learnt_state, load_learnt
 
@@ -29,6 +29,7 @@ class State:
     best_epoch: int = 0
     best_score: float | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
+    curve: list[dict[str, float]] = field(default_factory=list)
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
@@ -41,7 +42,7 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, 
 
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     try:
-        with safe_open(path, "pt") as file:
+        with fetched(path) as local, safe_open(local, "pt") as file:
             return {name: file.get_tensor(name).clone() for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
     except SafetensorError as error:
         raise SessionRankError(f"{path} is damaged: {error}") from None

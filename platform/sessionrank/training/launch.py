@@ -1,31 +1,60 @@
-"""Running the loop's phases on a group of Ray Train workers."""
+"""Running the loop's phases: as one Ray task, on a group of Ray Train workers, or in a trial's own process."""
 
-import json
-import tempfile
 import threading
-from collections.abc import Sequence
+import uuid
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import ray
-import ray.train.torch
 import torch
 import torch.distributed as dist
-from ray.train import RunConfig, ScalingConfig
-from ray.train.backend import Backend
-from ray.train.torch import TorchConfig, TorchTrainer
 
-from sessionrank.cluster.resources import place
+from sessionrank.cluster import board
+from sessionrank.cluster.resources import Placement, await_nodes, is_one_machine, place
+from sessionrank.cluster.trial import TRIAL, Curve, Trial
+from sessionrank.errors import SessionRankError, user_error
 from sessionrank.job.config import TrainConfig
-from sessionrank.progress import Progress
-from sessionrank.storage import PARTIAL, read_json
+from sessionrank.progress import Progress, Update
+from sessionrank.storage import read_json
 from sessionrank.training.course import Phase
 from sessionrank.training.loop import Loop
 
-_STATUS = "status.json"
+ATTEMPTS = 5
+"""On a cluster, training starts again from its checkpoint when a worker is lost."""
+
+
+@dataclass(frozen=True)
+class _Work:
+    phases: Sequence[Phase]
+    config: TrainConfig
+    placement: Placement
+    rungs: Sequence[float]
+
+    def run(self, update: Update, report: Callable[[Curve], None]) -> None:
+        device = torch.device("cuda", torch.cuda.current_device()) if self.placement.gpu else torch.device("cpu")
+        threads = torch.get_num_threads()
+        torch.set_num_threads(self.placement.threads)
+        try:
+            for phase in [phase for phase in self.phases if not phase.report.exists()]:
+                Loop(phase, self.config, device, update, self.rungs, report).run()
+                if dist.is_initialized():
+                    dist.barrier()  # the next phase starts from the weights that worker 0 writes
+        finally:
+            torch.set_num_threads(threads)  # Ray gives this process other tasks
+
+    def run_as_worker(self, key: str) -> None:
+        """Worker 0 tells the driver how it goes, and ends the group once the driver no longer listens."""
+
+        def tell(name: str, *value: Any) -> None:
+            if not dist.is_initialized() or dist.get_rank() == 0:
+                if not board.get(f"{key}/wanted"):
+                    raise SessionRankError("training was stopped")
+                board.put(f"{key}/{name}", value)
+
+        self.run(partial(tell, "status"), partial(tell, "curve"))
 
 
 def train(
@@ -36,85 +65,73 @@ def train(
     `workers: auto` leaves each worker at least `worker_batch` examples of a batch.
     """
     if left := [phase for phase in phases if not phase.report.exists()]:
-        smallest_batch = min(phase.smallest_batch(config.seed) for phase in left)
-        placement = place(config.workers, smallest_batch, 16 * parameters, worker_batch)
-        left[0].folder.mkdir(parents=True, exist_ok=True)
-        with (
-            progress.stage("Training") as update,
-            tempfile.TemporaryDirectory(PARTIAL, ".", left[0].folder, ignore_cleanup_errors=True) as scratch,
-        ):
-            trainer = TorchTrainer(
-                _work,
-                train_loop_config={
-                    "phases": left,
-                    "config": config,
-                    "threads": placement.threads,
-                    "scratch": scratch,
-                },
-                torch_config=_FileRendezvousConfig(file=f"{scratch}/rendezvous"),
-                scaling_config=ScalingConfig(
-                    num_workers=placement.workers,
-                    use_gpu=placement.gpu,
-                    resources_per_worker={"CPU": placement.threads} | ({"GPU": 1} if placement.gpu else {}),
-                ),
-                run_config=RunConfig(  # type: ignore[call-arg]  # mypy sees Ray Train's first version
-                    name="ray-train", storage_path=scratch, worker_runtime_env=placement.runtime_env
-                ),
-            )
-            fitted = _fit_in_background(trainer)
-            while not wait([fitted], timeout=0.25).done:
-                with suppress(OSError, ValueError):  # not written yet, or being written
-                    update(*json.loads(Path(scratch, _STATUS).read_text()))
-            fitted.result()
+        smallest_batch, trial = min(phase.smallest_batch(config.seed) for phase in left), TRIAL.get()
+        workers = trial.placement.workers if trial else config.workers
+        placement = place(workers, smallest_batch, 16 * parameters, worker_batch)
+        work = _Work(left, config, trial.placement if trial else placement, trial.rungs if trial else ())
+        with progress.stage("Training") as update:
+            if trial and workers == 1:
+                work.run(update, trial.report)
+            else:
+                _with_restarts(work, trial, progress, update)
     return [read_json(phase.report) for phase in phases]
 
 
-def _fit_in_background(trainer: TorchTrainer) -> "Future[Any]":
-    """On the main thread Ray Train would take over Ctrl-C, and exit with code 0."""
-    fitted: Future[Any] = Future()
-
-    def fit() -> None:
+def _with_restarts(work: _Work, trial: Trial | None, progress: Progress, update: Update) -> None:
+    for attempts_left in reversed(range(1 if is_one_machine() else ATTEMPTS)):
         try:
-            fitted.set_result(trainer.fit())
+            return _supervise(work, trial, progress, update)
+        except Exception as error:
+            if not attempts_left or user_error(error):
+                raise
+            progress.say("A training worker was lost. Training goes on from its checkpoint.")
+    return None
+
+
+def _supervise(work: _Work, trial: Trial | None, progress: Progress, update: Update) -> None:
+    key, placement = f"training/{uuid.uuid4().hex}", work.placement
+    board.put(f"{key}/wanted", True)
+    finished = _in_background(partial(_on_group if placement.workers > 1 else _on_one, work, key))
+    try:
+        while not wait([finished], timeout=0.25).done:
+            await_nodes(placement, work.config.wait_minutes, progress)
+            if status := board.get(f"{key}/status"):
+                update(*status)
+            if trial and (curve := board.get(f"{key}/curve")):
+                trial.report(*curve)
+        finished.result()
+        if trial and (curve := board.get(f"{key}/curve")):
+            trial.report(*curve)
+    except SystemExit:  # Tune stops the trial, whose folder is about to be pruned
+        board.delete(key)
+        wait([finished], timeout=120)
+        raise
+    finally:
+        board.delete(key)
+
+
+def _on_one(work: _Work, key: str) -> None:
+    """Ray Train would take ten seconds to start a group of one."""
+    placement = work.placement
+    resources = {"num_cpus": placement.threads, "num_gpus": int(placement.gpu), "runtime_env": placement.runtime_env}
+    ray.get(ray.remote(_Work.run_as_worker).options(max_retries=0, **resources).remote(work, key))
+
+
+def _on_group(work: _Work, key: str) -> None:
+    from sessionrank.training.group import run_on_group  # Ray Train is slow to import
+
+    run_on_group(partial(work.run_as_worker, key), work.placement)
+
+
+def _in_background(function: Callable[[], None]) -> "Future[None]":
+    """On the main thread Ray Train would take over Ctrl-C, and exit with code 0."""
+    finished: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            finished.set_result(function())
         except BaseException as error:
-            fitted.set_exception(error)
+            finished.set_exception(error)
 
-    threading.Thread(target=fit, daemon=True).start()
-    return fitted
-
-
-def _work(settings: dict[str, Any]) -> None:
-    def update(done: float, total: float, remark: str) -> None:
-        if dist.get_rank() == 0:
-            Path(settings["scratch"], _STATUS).write_text(json.dumps([done, total, remark]))
-
-    torch.set_num_threads(settings["threads"])
-    for phase in settings["phases"]:
-        Loop(phase, settings["config"], ray.train.torch.get_device(), update).run()
-        dist.barrier()  # the next phase starts from the weights that worker 0 writes
-
-
-@dataclass
-class _FileRendezvousConfig(TorchConfig):
-    """Workers meet through a file. Ray's default, torch's TCP store, listens on every interface with no token."""
-
-    file: str = ""
-
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return _FileRendezvous
-
-
-class _FileRendezvous(Backend):
-    share_cuda_visible_devices = True
-
-    def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        workers, backend, file = len(worker_group), backend_config.backend, backend_config.file
-        ray.get(
-            [worker_group.execute_single_async(rank, _join, backend, file, rank, workers) for rank in range(workers)]
-        )
-
-
-def _join(backend: str, file: str, rank: int, workers: int) -> None:
-    store = dist.FileStore(file, workers)  # type: ignore[attr-defined]
-    dist.init_process_group(backend, store=store, rank=rank, world_size=workers)
+    threading.Thread(target=run, daemon=True).start()
+    return finished

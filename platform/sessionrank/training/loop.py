@@ -6,7 +6,7 @@ neither the batches nor their order, and the step count alone says where trainin
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -17,7 +17,7 @@ import torch.distributed as dist
 from sessionrank.errors import SessionRankError
 from sessionrank.job.config import TrainConfig
 from sessionrank.progress import Update
-from sessionrank.storage import write_json
+from sessionrank.storage import remove, write_json
 from sessionrank.training.checkpoint import State, load_checkpoint, save_checkpoint, save_tensors
 from sessionrank.training.course import Phase, Window
 from sessionrank_models.step import Stepper, learnt_state
@@ -26,14 +26,20 @@ REPORT_STEPS = 20
 
 
 class Loop:
-    def __init__(self, phase: Phase, config: TrainConfig, device: torch.device, update: Update) -> None:
-        self.phase, self.config, self.update = phase, config, update
+    """`report` gets the curve after each validation: at an epoch's end, and at the shares of all steps in `rungs`."""
+
+    def __init__(
+        self, phase: Phase, config: TrainConfig, device: torch.device, update: Update,
+        rungs: Sequence[float] = (), report: Callable[[list[dict[str, float]]], None] = lambda curve: None,
+    ) -> None:  # fmt: skip
+        self.phase, self.config, self.update, self.report = phase, config, update, report
         torch.manual_seed(config.seed)
         network = phase.course.network().to(device)
         self.stepper = Stepper(network, seed=config.seed, weight_decay=config.weight_decay, precision=config.precision)
         self.state = load_checkpoint(phase.checkpoint, self.stepper) if phase.checkpoint.exists() else State()
         self._epochs = [phase.windows(config.seed, epoch) for epoch in range(phase.epochs)]
         self._steps = [sum(batches for _, batches in windows) for windows in self._epochs]
+        self._rungs = {math.ceil(rung * sum(self._steps)) for rung in rungs if phase.validated}
         self._loaded: tuple[list[int], Window] | None = None
         self._saved_at = time.monotonic()
 
@@ -48,7 +54,7 @@ class Loop:
             self._close_epoch()
         if self.stepper.rank == 0:
             write_json(self.phase.report, asdict(state) | {"workers": self.stepper.workers})
-            self.phase.checkpoint.unlink(missing_ok=True)
+            remove(self.phase.checkpoint)
 
     def _train_epoch(self, epoch: int) -> None:
         state, total, losses = self.state, sum(self._steps), []
@@ -58,7 +64,7 @@ class Loop:
             losses.append(self.stepper.step(batch, size, state.step, self.phase.learning_rate * decay))
             state.step += 1
             state.examples += size
-            if state.step % REPORT_STEPS == 0 or state.step == last_step:
+            if state.step % REPORT_STEPS == 0 or state.step == last_step or state.step in self._rungs:
                 (loss,) = self._sum([float(torch.stack(losses).sum())])
                 if not math.isfinite(loss):
                     raise SessionRankError(f"training diverged by step {state.step}; lower train.learning_rate")
@@ -70,6 +76,8 @@ class Loop:
                     total,
                     f"{self.phase.name} epoch {epoch + 1}, loss {loss / len(losses):.3f}, {speed}",
                 )
+                if state.step in self._rungs and state.step < last_step:
+                    self._extend_curve(self._validate(self.stepper.network), loss / len(losses))
                 if time.monotonic() - self._saved_at >= self.config.checkpoint_seconds:
                     self._save()
                 losses, started = [], time.perf_counter()
@@ -92,18 +100,28 @@ class Loop:
         score = self._judge(self.stepper.network, epoch)
         state.history.append({"epoch": epoch, "loss": state.epoch_loss / self._steps[epoch - 1], "score": score})
         state.epoch_loss = 0.0
+        if score is not None:
+            self._extend_curve(score, state.history[-1]["loss"])
         self._save()
+
+    def _extend_curve(self, score: float, loss: float) -> None:
+        step = self.state.step
+        self.state.curve.append({"step": step, "progress": step / sum(self._steps), "score": score, "loss": loss})
+        self.report(self.state.curve)
+
+    def _validate(self, network: torch.nn.Module) -> float:
+        with torch.no_grad():
+            total, count = self._sum(
+                self.phase.course.validate(network.eval(), self.stepper.rank, self.stepper.workers)
+            )
+        return total / count
 
     def _judge(self, network: torch.nn.Module, epoch: int) -> float | None:
         """Validate a network, and keep its weights if they are the best so far."""
-        state, stepper, score = self.state, self.stepper, None
-        if self.phase.validated:
-            with torch.no_grad():
-                total, count = self._sum(self.phase.course.validate(network.eval(), stepper.rank, stepper.workers))
-            score = total / count
+        state, score = self.state, self._validate(network) if self.phase.validated else None
         if score is None or state.best_score is None or score >= state.best_score:
             state.best_epoch, state.best_score = epoch, score
-            if stepper.rank == 0:
+            if self.stepper.rank == 0:
                 save_tensors(self.phase.weights, learnt_state(network))
         return score
 

@@ -15,6 +15,7 @@ from sessionrank.data.lists.labelled import Labelled, check_size
 from sessionrank.data.lists.numbers import to_numbers, to_single
 from sessionrank.data.logs.source import MAX_LINE_BYTES, line_too_long, open_bytes, reading, show
 from sessionrank.errors import SessionRankError
+from sessionrank.storage import path_of
 from sessionrank_models.arrays import Array
 
 QUERY_SUFFIXES = (".query", ".group")
@@ -30,7 +31,7 @@ def is_letor(path: str) -> bool:
 def sizes_file(path: str) -> Path | None:
     """The file beside `path` that gives the number of rows of each query."""
     names = (name + suffix for name in (path, path.removesuffix(".gz")) for suffix in QUERY_SUFFIXES)
-    return next(filter(Path.is_file, map(Path, names)), None)
+    return next((file for file in map(path_of, names) if file.is_file()), None)
 
 
 def read_letor(path: str) -> Labelled:

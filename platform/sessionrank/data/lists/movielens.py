@@ -12,13 +12,14 @@ from sessionrank.data.logs.columns import plain_name
 from sessionrank.data.logs.events import as_text
 from sessionrank.data.logs.source import show
 from sessionrank.errors import SessionRankError
+from sessionrank.storage import reach
 from sessionrank_models.arrays import Array, Ragged
 from sessionrank_models.rerank.ratings import Movies, Ratings
 
 
 def movielens_files(path: str) -> list[Path]:
     """Empty if `path` is not such a folder."""
-    files = [Path(path, f"{name}.csv") for name in ("ratings", "movies", "tags")]
+    files = [reach(path) / f"{name}.csv" for name in ("ratings", "movies", "tags")]
     if not files[0].is_file():
         return []
     if not files[1].is_file():

@@ -25,6 +25,7 @@ from sessionrank.data.logs.source import (
     Source,
     is_gzip,
     line_too_long,
+    open_arrow,
     open_bytes,
     show,
 )
@@ -78,7 +79,7 @@ class Delimited(Source):
     def _regular_batches(self) -> Generator[pa.RecordBatch, None, None]:
         names = [str(at) for at in range(len(self.names))]
         yield from pyarrow.csv.open_csv(
-            pa.input_stream(pa.OSFile(self.path), compression="gzip" if is_gzip(self.path) else None),
+            pa.input_stream(open_arrow(self.path), compression="gzip" if is_gzip(self.path) else None),
             pyarrow.csv.ReadOptions(
                 column_names=names, skip_rows=self.start, block_size=BLOCK_BYTES // 2, use_threads=False
             ),

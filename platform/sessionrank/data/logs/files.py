@@ -6,6 +6,7 @@ import os
 import re
 from pathlib import Path
 
+from sessionrank import storage
 from sessionrank.data.logs.delimited import sniff_delimited
 from sessionrank.data.logs.jsonl import sniff_jsonl
 from sessionrank.data.logs.options import LogOptions
@@ -20,14 +21,9 @@ _JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*[\[{\]])|.*\n\{".*\}\r?\n\{"')
 
 def find_files(path: str) -> list[str]:
     """The files of a file, folder or glob, in natural order: part-2 comes before part-10."""
-    path = os.path.expanduser(path)  # noqa: PTH111  (Path's version raises for an unknown user)
-    if os.path.exists(path):  # noqa: PTH110  (Path's version raises for a name that is too long)
-        matches = [path]
-    else:
-        matches = [m for m in glob.glob(path, recursive=True) if not _is_marker(Path(m).name)]  # noqa: PTH207
-    if not matches:
+    if not (matches := _on_s3(path) if storage.is_remote(path) else _on_disk(path)):
         raise SessionRankError(f"{path}: no such file or folder")
-    files = {str(file.absolute()) for match in matches for file in _files_under(Path(match))}
+    files = {str(file) for match in matches for file in _files_under(match)}
     return sorted(files, key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(24), name), name))
 
 
@@ -48,12 +44,28 @@ def open_source(path: str, options: LogOptions, several: int | None) -> Source |
         return sniff_jsonl(path) if _JSON.match(head) else sniff_delimited(path, options)
 
 
+def _on_disk(path: str) -> list[Path]:
+    path = os.path.expanduser(path)  # noqa: PTH111  (Path's version raises for an unknown user)
+    if os.path.exists(path):  # noqa: PTH110  (Path's version raises for a name that is too long)
+        return [Path(path).absolute()]
+    return [Path(m).absolute() for m in glob.glob(path, recursive=True) if not _is_marker(Path(m).name)]  # noqa: PTH207
+
+
+def _on_s3(url: str) -> list[Path]:
+    from sessionrank.storage.s3 import matches
+
+    path = storage.reach(url)
+    return [path] if path.exists() else [match for match in matches(path) if not _is_marker(match.name)]
+
+
 def _is_marker(name: str) -> bool:
     return name.startswith((".", "_"))
 
 
 def _files_under(path: Path) -> list[Path]:
     with reading(str(path)):
+        if storage.is_remote(path):
+            return [file for file in storage.files_in(path) if not any(map(_is_marker, file.parts[len(path.parts) :]))]
         if path.is_dir():
             return [f for child in path.iterdir() if not _is_marker(child.name) for f in _files_under(child)]
         if not path.is_file():

@@ -7,16 +7,17 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 import pyarrow as pa
 
 from sessionrank.errors import SessionRankError
+from sessionrank.storage import is_remote, path_of
 
 if TYPE_CHECKING:
     import duckdb
 
+GZIP = b"\x1f\x8b"
 BLOCK_ROWS = 1 << 17
 BLOCK_BYTES = 4 << 20
 MAX_LINE_BYTES = 16 << 20
@@ -48,13 +49,28 @@ class Source:
         raise NotImplementedError
 
 
-def is_gzip(path: str) -> bool:
-    with Path(path).open("rb") as file:
-        return file.read(2) == b"\x1f\x8b"
+def open_raw(path: str) -> io.BufferedReader:
+    file = path_of(path).open("rb")
+    return io.BufferedReader(file) if is_remote(path) else file
 
 
 def open_bytes(path: str) -> gzip.GzipFile | io.BufferedReader:
-    return gzip.open(path) if is_gzip(path) else Path(path).open("rb")
+    file = open_raw(path)
+    if not file.peek(2).startswith(GZIP):
+        return file
+    unpacked = gzip.GzipFile(fileobj=file)
+    unpacked.myfileobj = file  # type: ignore[assignment]  # so that closing one closes both
+    return unpacked
+
+
+def open_arrow(path: str) -> pa.NativeFile:
+    """The file as it is stored, for Arrow's readers."""
+    return pa.PythonFile(open_raw(path), "r") if is_remote(path) else pa.OSFile(path)
+
+
+def is_gzip(path: str) -> bool:
+    with open_raw(path) as file:
+        return file.read(2) == GZIP
 
 
 @contextmanager

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from sessionrank.data.logs.delimited import text_lines
 from sessionrank.data.logs.events import ROW_BITS
 from sessionrank.data.logs.files import find_files
+from sessionrank.data.logs.parquet import open_parquet
 from sessionrank.data.logs.source import open_bytes, reading
 from sessionrank.data.search.impressions import open_impressions, read_impressions, sessions_of
 from sessionrank.data.search.ntcir import read_ntcir
@@ -80,7 +80,7 @@ def _format(path: str) -> str | None:
         with open_bytes(path) as file:
             head = file.read(8192).removeprefix(codecs.BOM_UTF8)
         if head.startswith(b"PAR1"):
-            return "parquet" if "queries" in pq.read_schema(path).names else FLAT
+            return "parquet" if "queries" in open_parquet(path).schema_arrow.names else FLAT
     return next((kind for kind, opening in _OPENINGS.items() if opening.match(head)), FLAT) if head.strip() else None
 
 
@@ -92,7 +92,7 @@ def _read_lines(path: str) -> Iterator[Session]:
 
 
 def _read_parquet(path: str) -> Iterator[Session]:
-    rows = (row for batch in pq.ParquetFile(path).iter_batches(256) for row in batch.to_pylist())
+    rows = (row for batch in open_parquet(path).iter_batches(256) for row in batch.to_pylist())
     for number, row in enumerate(rows, 1):
         with checking(f"{path}, row {number}"):
             yield Session.model_validate(row)

@@ -46,9 +46,10 @@ class _Read:
 
 def prepare(data: SearchData, inputs: Mapping[str, str], root: Path) -> Prepared:
     """The job's prepared sessions under `root`, made now unless they are there."""
-    path = root / f"searches-{storage.digest([LAYOUT, data.preparation, dict(inputs)])}"
-    if not path.exists():
-        with storage.publishing(path, keep_existing=True) as draft:
+    layout = LAYOUT + bool(data.validation_path or data.test_path)  # the first kept queries later than a given part
+    path = root / f"searches-{storage.digest([layout, data.preparation, dict(inputs)])}"
+    if not (path / "summary.json").exists():
+        with storage.assembling(path) as draft:
             _split(data, draft)
     return Prepared(path)
 
@@ -75,10 +76,28 @@ def _split(data: SearchData, folder: Path) -> None:
         wanted["validation"] = min(total * data.validation_fraction, data.validation_limit)
         wanted = {name: count for name, count in wanted.items() if count and name not in read}
         parts["train"] = splitting.held_back(unit, main.queries, wanted, too_few)
-        if main.starts is not None and not by_topic:
-            begins = {name: float(main.starts[parts["train"] == name][0]) for name in wanted}
-            until = {"train": min(begins.values(), default=np.inf), "validation": begins.get("test", np.inf)}
+        if not by_topic:
+            until = _ends(read, parts)
     _write(read, parts, by_topic, until, folder)
+
+
+def _ends(read: Mapping[str, _Read], parts: Mapping[str, Array]) -> dict[str, float]:
+    """Each part ends where a later one begins, whether that was cut from the log or given."""
+    starts = {
+        part: log.outline.starts[parts[name] == part]
+        for name, log in read.items()
+        if log.outline.starts is not None
+        for part in set(parts[name].tolist())
+    }
+    ends, end = {}, np.inf
+    for part in (part for part in ("test", "validation", "train") if part in starts):
+        if (late := starts[part] > end).mean() > 0.5:
+            raise SessionRankError(
+                f"{late.sum():,} of the {len(late):,} {part} sessions begin after the first that is held out from "
+                "them; a given validation or test set must follow the training data in time"
+            )
+        ends[part], end = end, min(end, float(starts[part][0]))
+    return ends
 
 
 def _by_topic(data: SearchData, read: _Read) -> bool:
@@ -177,7 +196,9 @@ def _write_shard(
     path, end = folder / f"{part}-{number:05}.arrow", until.get(part, np.inf)
     digests = [storage.digest([s.session, [(q.query, [r.id for r in q.results]) for q in s.queries]]) for s in sessions]
     for session in sessions:
-        session.queries = [query for query in session.queries if not query.time or query.time.timestamp() <= end]
+        session.queries = [
+            query for query in session.queries if not (at := query.time or session.start) or at.timestamp() <= end
+        ]
         if by:
             qrels.apply(session, by)
     columns = {

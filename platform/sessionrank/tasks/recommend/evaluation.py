@@ -53,10 +53,13 @@ def _rank_piece(piece: HeldOut, folder: ModelFolder) -> Ranked:
     return Ranked(pa.table(columns), places)
 
 
+def mean_score(ranked: Ranked, system: str) -> float:
+    return float(rank_metrics(ranked.examples[system].to_numpy())[VALIDATION_METRIC].mean())
+
+
 def best_system(ranked: Ranked) -> str:
     """By the validation metric. A tie goes to the two stages, and then to the first stage."""
-    ranks = {system: ranked.examples[system].to_numpy() for system in ranked.best_places}
-    return max(ranks, key=lambda system: rank_metrics(ranks[system])[VALIDATION_METRIC].mean())
+    return max(ranked.best_places, key=partial(mean_score, ranked))
 
 
 def report(ranked: Ranked, served: str) -> dict[str, Any]:

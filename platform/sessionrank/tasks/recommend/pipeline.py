@@ -9,13 +9,11 @@
 Each stage leaves files that appear whole, and is skipped when they are there.
 """
 
-import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from sessionrank import storage
-from sessionrank.cluster.resources import check_workers
-from sessionrank.data.graph_shards import build_graph_shards
+from sessionrank.data.graph_shards import GraphShards, build_graph_shards
 from sessionrank.data.logs.options import LogOptions
 from sessionrank.data.preparation import prepare, prepare_test
 from sessionrank.data.prepared import Period, read_index, read_vocabulary
@@ -25,12 +23,20 @@ from sessionrank.job.config import RerankConfig
 from sessionrank.job.run_folder import RunFolder
 from sessionrank.job.schema import Job
 from sessionrank.progress import Progress
-from sessionrank.serving.model_folder import ELM, WEIGHTS, ModelFolder, open_model_folder, writing_model_folder
+from sessionrank.serving.model_folder import (
+    ELM,
+    WEIGHTS,
+    ModelFolder,
+    is_written,
+    open_model_folder,
+    writing_model_folder,
+)
 from sessionrank.tasks.recommend.config import ClickData
 from sessionrank.tasks.recommend.course import VALIDATION_METRIC, ClickCourse
-from sessionrank.tasks.recommend.evaluation import best_system, rank_held_out, report
+from sessionrank.tasks.recommend.evaluation import best_system, mean_score, rank_held_out, report
 from sessionrank.tasks.recommend.held_out import HeldOut, Knowledge, held_out, overlaps, unseen
 from sessionrank.tasks.recommend.second_stage import fit_reranker, fitting_and_judging
+from sessionrank.tasks.stages import Stages
 from sessionrank.training.checkpoint import load_elm, save_elm
 from sessionrank.training.course import Phase, auto_batch_size
 from sessionrank.training.launch import train
@@ -47,22 +53,50 @@ REFRESH_EPOCHS = 2
 REFRESH_RATE = 0.5
 
 
-class Pipeline:
+class Pipeline(Stages):
+    METRIC = VALIDATION_METRIC
+
     def __init__(self, job: Job, folder: RunFolder, progress: Progress) -> None:
-        assert isinstance(job.data, ClickData) and isinstance(job.rerank, RerankConfig)
-        self.job, self.data, self.rerank, self.folder, self.progress = job, job.data, job.rerank, folder, progress
-        self.elm = folder.checkpoints / ELM
+        super().__init__(job, folder, progress)
+        assert isinstance(job.data, ClickData)
+        self.data = job.data
         self.earlier = open_model_folder(job.train.init_from) if job.train.init_from else None
-        check_workers(job.train.workers)
         with progress.stage("Building sessions"):
             first_items = read_vocabulary(self.earlier.path) if self.earlier else Vocabulary.empty()
-            root = Path(self.data.cache) if self.data.cache else folder.prepared
+            root = storage.reach(self.data.cache) if self.data.cache else folder.prepared
             self.prepared = prepare(self.data, dict(folder.inputs), first_items, root)
         self.validation, self.test = self._held_out()
         self.last_period: Period = "refresh" if job.train.refresh and self.prepared.shards("validation") else "train"
 
+    @property
+    def rerank(self) -> RerankConfig:
+        return cast(RerankConfig, self.job.rerank)
+
+    @property
+    def elm(self) -> Path:
+        return self.checkpoints / ELM
+
+    def before_trials(self, train: bool) -> None:
+        if not self.validation:
+            raise SessionRankError("a search needs validation sessions to score its trials on")
+        if isinstance(self.job.model, NetworkConfig):
+            self._graphs(self.job.model)
+        if train:
+            self._train("train")
+
+    def score(self, reranked: bool) -> float:
+        training = self._train("train").get("training")
+        if training and not reranked:
+            return float(training["history"][training["best_epoch"] - 1]["score"])
+        if not reranked:
+            ranked = rank_held_out(self.unrefreshed(), self.validation, lambda *status: None)
+            storage.remove(self.checkpoints / "validated")
+            return mean_score(ranked, "first_stage")
+        systems = self._validate()[1]["systems"]
+        return float(systems.get("two_stage", systems["first_stage"])[self.METRIC])
+
     def run(self) -> dict[str, Any]:
-        training = self._train(self.job.model) if isinstance(self.job.model, NetworkConfig) else {}
+        training = self._train(self.last_period)
         served, validation = self._validate() if self.validation else (self._inherit(), None)
         model = self._save(self.folder.model, self.last_period, served)
         test = None
@@ -102,11 +136,17 @@ class Pipeline:
                 self.progress.say("The earlier model has seen the whole validation period, so nothing is validated.")
         return validation, test
 
-    def _train(self, config: NetworkConfig) -> dict[str, Any]:
-        prepared, settings = self.prepared, self.job.train
-        recent = sum(shard.examples for shard in prepared.shards("validation")) if self.last_period == "refresh" else 0
+    def _graphs(self, config: NetworkConfig) -> GraphShards:
+        shards = self.prepared.shards("validation") if self.last_period == "refresh" else []
+        recent = int(REFRESH_SPAN * sum(shard.examples for shard in shards))
         with self.progress.stage("Building graphs") as update:
-            graphs = build_graph_shards(prepared, config.graphs, int(REFRESH_SPAN * recent), update)
+            return build_graph_shards(self.prepared, config.graphs, recent, update)
+
+    def _train(self, until: Period) -> dict[str, Any]:
+        prepared, settings, config = self.prepared, self.job.train, self.job.model
+        if not isinstance(config, NetworkConfig):
+            return {}
+        graphs = self._graphs(config)
         examples = sum(graphs.sizes("train"))
         if not examples:
             raise SessionRankError(f"{self.data.path}: no training example is left; lower data.min_item_count")
@@ -115,9 +155,9 @@ class Pipeline:
         start = self.earlier.path / WEIGHTS if self.earlier else None
         course = ClickCourse(config, prepared, graphs, "train", start, self.validation)
         rate = LEARNING_RATE if settings.learning_rate == "auto" else settings.learning_rate
-        folder = self.folder.checkpoints
+        folder = self.weights
         phases = [Phase("train", folder, course, epochs, batch_size, rate, validated=bool(self.validation))]
-        if self.last_period == "refresh":
+        if until == "refresh":
             course = ClickCourse(config, prepared, graphs, "refresh", phases[0].weights)
             phases.append(Phase("refresh", folder, course, REFRESH_EPOCHS, batch_size, REFRESH_RATE * rate, False))
         parameters = len(prepared.vocabulary(self.last_period)) * config.dimension
@@ -130,7 +170,7 @@ class Pipeline:
 
     def _validate(self) -> tuple[str, dict[str, Any]]:
         """What to serve, and the validation figures. Both come from the model before its refresh."""
-        frozen, judging = self.folder.checkpoints / "validation.json", self.validation
+        frozen, judging = self.checkpoints / "validation.json", self.validation
         if not frozen.exists():
             if self.rerank.name == "elm":
                 fitting, judging = fitting_and_judging(self.validation)
@@ -140,7 +180,7 @@ class Pipeline:
                 ranked = rank_held_out(self.unrefreshed(), judging, update)
             served = best_system(ranked) if self.rerank.name == "elm" else "first_stage"
             storage.write_json(frozen, [served, report(ranked, served)])
-        storage.remove(self.folder.checkpoints / "validated")
+        storage.remove(self.checkpoints / "validated")
         served, figures = storage.read_json(frozen)
         if self.rerank.name == "elm" and served != "two_stage":
             reason = "beat the re-ranker" if self.elm.exists() else "did best, with too few to fit a re-ranker"
@@ -161,12 +201,12 @@ class Pipeline:
 
     def unrefreshed(self) -> ModelFolder:
         """The model as training left it, which has seen no validation session."""
-        path = self.folder.checkpoints / "validated"
+        path = self.checkpoints / "validated"
         storage.remove(path)
         return self._save(path, "train", "first_stage")
 
     def _save(self, path: Path, period: Period, served: str) -> ModelFolder:
-        if not path.exists():
+        if not is_written(path):
             times = [self.prepared.last_time(period), self.earlier.manifest["trained_until"] if self.earlier else None]
             manifest = {
                 "task": self.job.task,
@@ -178,11 +218,11 @@ class Pipeline:
                 "served": served,
             }
             with writing_model_folder(path, manifest) as draft:
-                shutil.copytree(self.prepared.path / period, draft, dirs_exist_ok=True)
+                storage.copy(self.prepared.path / period, draft)
                 if isinstance(self.job.model, NetworkConfig):
-                    shutil.copy(self.folder.checkpoints / f"{period}.safetensors", draft / WEIGHTS)
+                    storage.copy(self.weights / f"{period}.safetensors", draft / WEIGHTS)
                 if self.elm.exists():
-                    shutil.copy(self.elm, draft)
+                    storage.copy(self.elm, draft / ELM)
         return open_model_folder(path)
 
     def _data_summary(self) -> dict[str, Any]:

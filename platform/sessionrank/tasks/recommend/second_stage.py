@@ -29,7 +29,7 @@ def fitting_and_judging(pieces: Sequence[HeldOut]) -> tuple[list[HeldOut], list[
 def fit_reranker(first_stage: ModelFolder, pieces: Sequence[HeldOut], config: ElmConfig, seed: int) -> Elm | None:
     """None if no shortlist holds its target."""
     lists = Pieces.of(pieces).flat_map(partial(labelled_lists, folder=first_stage)).materialize()
-    return fit_elm(blocks_of(lists), config, seed) if lists.dataset.count() else None
+    return fit_elm(blocks_of(lists), config, seed) if lists.count() else None
 
 
 def labelled_lists(piece: HeldOut, folder: ModelFolder) -> Iterator[Lists]:

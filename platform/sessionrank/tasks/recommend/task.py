@@ -14,6 +14,7 @@ from sessionrank.serving.model_folder import WEIGHTS, ModelFolder, open_model_fo
 from sessionrank.tasks import Task, input_paths
 from sessionrank.tasks.recommend.config import ClickData
 from sessionrank.tasks.recommend.model import RecommendModel, build_network
+from sessionrank.tasks.stages import Stages
 from sessionrank_models.recommend.features import ShortlistConfig
 from sessionrank_models.recommend.registry import CONFIGS, NETWORKS
 
@@ -45,10 +46,10 @@ def _check_warm_start(job: Job, earlier: ModelFolder) -> str:
     return earlier.version
 
 
-def _run(job: Job, folder: RunFolder, progress: Progress) -> dict[str, Any]:
+def _stages(job: Job, folder: RunFolder, progress: Progress) -> Stages:
     from sessionrank.tasks.recommend.pipeline import Pipeline
 
-    return Pipeline(job, folder, progress).run()
+    return Pipeline(job, folder, progress)
 
 
 def _evaluate(job: Job, model: ModelFolder, scratch: Path, results: Path, progress: Progress) -> dict[str, Any]:
@@ -57,4 +58,4 @@ def _evaluate(job: Job, model: ModelFolder, scratch: Path, results: Path, progre
     return evaluate_saved(job, model, scratch, progress)
 
 
-TASK = Task(ClickData, CONFIGS, SecondStage, _check, _run, _evaluate, RecommendModel)
+TASK = Task(ClickData, CONFIGS, SecondStage, _check, _stages, _evaluate, RecommendModel)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,11 +17,12 @@ from sessionrank.evaluation.graded import list_metrics
 from sessionrank.job.run_folder import RunFolder
 from sessionrank.job.schema import Job
 from sessionrank.progress import Progress
-from sessionrank.serving.model_folder import ELM, SEEN, ModelFolder, writing_model_folder
+from sessionrank.serving.model_folder import ELM, SEEN, ModelFolder, is_written, writing_model_folder
 from sessionrank.tasks.rerank.config import ListData, SecondStage
 from sessionrank.tasks.rerank.evaluation import VALIDATION_METRIC, Scored, require_relevant
 from sessionrank.tasks.rerank.model import FIRST_STAGE, RerankModel
 from sessionrank.tasks.rerank.splits import Split, later_ratings, read_parts, read_splits
+from sessionrank.tasks.stages import Stages
 from sessionrank.training.blocks import blocks_in
 from sessionrank.training.checkpoint import save_elm
 from sessionrank_models.arrays import Array
@@ -39,19 +40,35 @@ class Fitted:
     """Each setting of the ELM that was tried, with its validation figures."""
 
 
-class Pipeline:
-    def __init__(self, job: Job) -> None:
-        assert isinstance(job.data, ListData) and isinstance(job.model, LinearConfig)
-        assert isinstance(job.rerank, SecondStage)
-        self.job, self.data, self.model, self.rerank = job, job.data, job.model, job.rerank
-        self.ratings = bool(movielens_files(self.data.path))
-        self.relevant_from = self.data.relevant_from or (4.0 if self.ratings else 1e-9)
+class Pipeline(Stages):
+    METRIC = VALIDATION_METRIC
 
-    def run(self, folder: RunFolder, progress: Progress) -> dict[str, Any]:
+    def __init__(self, job: Job, folder: RunFolder, progress: Progress) -> None:
+        super().__init__(job, folder, progress)
+        assert isinstance(job.data, ListData)
+        self.data, (self.ratings, self.relevant_from) = job.data, _labelling(job.data)
         with progress.stage("Reading lists"):
-            splits = read_splits(self.data)
-            for split in splits:
+            self.splits = read_splits(self.data)
+            for split in self.splits:
                 self._check(split)
+
+    @property
+    def model(self) -> LinearConfig:
+        return cast(LinearConfig, self.job.model)
+
+    @property
+    def rerank(self) -> SecondStage:
+        return cast(SecondStage, self.job.rerank)
+
+    def before_trials(self, train: bool) -> None:
+        """The first stage is solved in moments, so each trial solves its own."""
+
+    def score(self, reranked: bool) -> float:
+        ranker = self._fit(self.splits[0], reranked).ranker
+        return self._figures(ranker, ranker.systems[0], self.splits[0].validation)[self.METRIC]
+
+    def run(self) -> dict[str, Any]:
+        splits, folder, progress = self.splits, self.folder, self.progress
         fitted = []
         with progress.stage("Fitting") as update:
             for split in splits:
@@ -70,17 +87,6 @@ class Pipeline:
             metrics[part] = Scored.concat(scored).report(self.relevant_from) if scored else None
         return metrics
 
-    def evaluate(self, folder: ModelFolder) -> dict[str, Any]:
-        model, path, until = RerankModel(folder), self.data.path, folder.manifest["trained_until"]
-        if self.ratings != (until is not None):
-            raise SessionRankError(
-                f"{path} is not of the kind that the model was trained on: ratings, or feature lists"
-            )
-        data = later_ratings(self.data, until) if self.ratings else Labelled.concat(read_parts(path, self.data))
-        data = data.with_features(model.features, path)
-        _refuse_seen(data, storage.read_arrays(folder.path / SEEN)["digests"], path)
-        return Scored.by(model.ranker, model.served, data).report(self.relevant_from)
-
     def _check(self, split: Split) -> None:
         require_relevant(split.train, self.relevant_from, "the training part")
         require_relevant(split.validation, self.relevant_from, "the validation part")
@@ -88,11 +94,11 @@ class Pipeline:
         if split.test:
             _refuse_seen(split.test, _digests(split), "the test part")
 
-    def _fit(self, split: Split) -> Fitted:
+    def _fit(self, split: Split, reranked: bool = True) -> Fitted:
         blocks, validation, seed = blocks_in(split.train.lists), split.validation, self.job.train.seed
         first_stage = fit_elm(blocks, self.model.elm, seed, self.ratings)
         ranker = ListRanker(first_stage, None, self.rerank.depth, self._baselines(split.train, blocks))
-        if self.rerank.name == "none":
+        if self.rerank.name == "none" or not reranked:
             return Fitted(ranker, "first_stage", [])
         tops = blocks.map(partial(top_of, first_stage=first_stage, depth=self.rerank.depth))
         trials, rankers = [], []
@@ -142,12 +148,30 @@ class Pipeline:
             "trained_until": split.trained_until,
             "served": fitted.served,
         }
-        if not path.exists():
+        if not is_written(path):
             with writing_model_folder(path, manifest) as draft:
                 storage.write_arrays(draft / SEEN, {"digests": np.unique(_digests(split))})
                 save_elm(draft / FIRST_STAGE, fitted.ranker.first_stage)
                 if fitted.ranker.elm:
                     save_elm(draft / ELM, fitted.ranker.elm)
+
+
+def evaluate_saved(job: Job, folder: ModelFolder) -> dict[str, Any]:
+    assert isinstance(job.data, ListData)
+    model, path, until = RerankModel(folder), job.data.path, folder.manifest["trained_until"]
+    ratings, relevant_from = _labelling(job.data)
+    if ratings != (until is not None):
+        raise SessionRankError(f"{path} is not of the kind that the model was trained on: ratings, or feature lists")
+    data = later_ratings(job.data, until) if ratings else Labelled.concat(read_parts(path, job.data))
+    data = data.with_features(model.features, path)
+    _refuse_seen(data, storage.read_arrays(folder.path / SEEN)["digests"], path)
+    return Scored.by(model.ranker, model.served, data).report(relevant_from)
+
+
+def _labelling(data: ListData) -> tuple[bool, float]:
+    """Whether the labels are ratings, and the lowest that counts as relevant."""
+    ratings = bool(movielens_files(data.path))
+    return ratings, data.relevant_from or (4.0 if ratings else 1e-9)
 
 
 def _digests(split: Split) -> Array:

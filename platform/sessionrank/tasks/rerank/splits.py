@@ -13,6 +13,7 @@ from sessionrank.data.lists.movielens import movielens_files, read_movielens
 from sessionrank.data.lists.table import read_table
 from sessionrank.data.logs.files import find_files
 from sessionrank.errors import SessionRankError
+from sessionrank.storage import path_of
 from sessionrank.tasks.rerank.config import ListData
 from sessionrank_models.arrays import Array
 from sessionrank_models.rerank.ratings import Movies, Ratings, lists_between
@@ -33,7 +34,7 @@ class Split:
 def input_files(path: str) -> list[Path]:
     """Every file that reading `path` depends on."""
     return movielens_files(path) or [
-        Path(name) for file in _list_files(path) for name in (file, sizes_file(file)) if name
+        path_of(name) for file in _list_files(path) for name in (file, sizes_file(file)) if name
     ]
 
 

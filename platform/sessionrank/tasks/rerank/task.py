@@ -14,27 +14,29 @@ from sessionrank.tasks import Task, input_paths
 from sessionrank.tasks.rerank.config import ListData, SecondStage
 from sessionrank.tasks.rerank.model import RerankModel
 from sessionrank.tasks.rerank.splits import input_files
+from sessionrank.tasks.stages import Stages
 from sessionrank_models.rerank.ranker import LinearConfig
 
 
 def _check(job: Job) -> dict[str, str]:
     for key, value in job.train:
-        if key != "seed" and value != TrainConfig.model_fields[key].default:
+        is_set = value != TrainConfig.model_fields[key].default or f"train.{key}" in job.tune.space
+        if is_set and key not in ("seed", "wait_minutes"):
             raise SessionRankError(f"train.{key} does not apply to the rerank task, which is solved and not trained")
     return {key: storage.fingerprint(input_files(path)) for key, path in input_paths(job).items()}
 
 
-def _run(job: Job, folder: RunFolder, progress: Progress) -> dict[str, Any]:
+def _stages(job: Job, folder: RunFolder, progress: Progress) -> Stages:
     from sessionrank.tasks.rerank.pipeline import Pipeline
 
-    return Pipeline(job).run(folder, progress)
+    return Pipeline(job, folder, progress)
 
 
 def _evaluate(job: Job, model: ModelFolder, scratch: Path, results: Path, progress: Progress) -> dict[str, Any]:
-    from sessionrank.tasks.rerank.pipeline import Pipeline
+    from sessionrank.tasks.rerank.pipeline import evaluate_saved
 
     with progress.stage("Evaluating"):
-        return Pipeline(job).evaluate(model)
+        return evaluate_saved(job, model)
 
 
-TASK = Task(ListData, [LinearConfig], SecondStage, _check, _run, _evaluate, RerankModel)
+TASK = Task(ListData, [LinearConfig], SecondStage, _check, _stages, _evaluate, RerankModel)

@@ -82,8 +82,8 @@ def build_examples(ranker: Ranker, shards: Sequence[Shard], protocol: Protocol, 
     whole_history = Protocol(unjudged=protocol.unjudged)
     recipe = [ranker.config.model_dump(mode="json"), ranker.encoder.name, protocol.unjudged, labels]
     path = ranker.terms.with_name(f"examples-{storage.digest([ranker.terms.name, *recipe])}")
-    if not path.exists():
-        with storage.publishing(path, keep_existing=True) as draft:
+    if not (path / "sizes.json").exists():
+        with storage.assembling(path) as draft:
             build = partial(_build, ranker=ranker, protocol=whole_history, labels=labels, folder=draft)
             storage.write_json(draft / "sizes.json", map_pieces(list(enumerate(shards)), build, update))
     return path

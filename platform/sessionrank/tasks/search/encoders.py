@@ -1,5 +1,6 @@
 """Pretrained encoders: fetched once into a folder, which is all that is read from then on."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 from tokenizers import Tokenizer
 
 from sessionrank import storage
+from sessionrank.data.logs.files import find_files
 from sessionrank.data.logs.source import first_line
 from sessionrank.errors import SessionRankError
 from sessionrank_models.search.encoder import Encoder
@@ -15,26 +17,40 @@ from sessionrank_models.search.tokens import Tokens
 _FACTS = "encoder.json"
 
 
+def encoder_fingerprint(name: str) -> str | None:
+    """None for a model of the hub."""
+    return storage.fingerprint(find_files(name)) if storage.reach(name).is_dir() else None
+
+
+def is_fetched(folder: Path) -> bool:
+    return (folder / _FACTS).exists()
+
+
 def fetch_encoder(name: str, folder: Path) -> None:
     """Save a model of the hub, or of a folder, as a sequence classifier. No code of the model's is run."""
+    with storage.fetched(storage.reach(name)) if storage.is_remote(name) else nullcontext(name) as source:
+        _convert(name, str(source), folder)
+
+
+def _convert(name: str, source: str, folder: Path) -> None:
     transformers, safe = _transformers(), {"trust_remote_code": False}
     try:
-        config = transformers.AutoConfig.from_pretrained(name, **safe)
+        config = transformers.AutoConfig.from_pretrained(source, **safe)
         if config.is_encoder_decoder or type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING:
             raise ValueError(f"{config.model_type} is not a BERT-like encoder")
         ranks = any(kind.endswith("ForSequenceClassification") for kind in config.architectures or ())
         config.num_labels = config.num_labels if ranks else 1
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **safe)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **safe)
         if len(tokenizer) <= len(tokenizer.all_special_ids):
             raise ValueError("it has no tokenizer")
         with torch.random.fork_rng([]):
             torch.manual_seed(0)  # for the head, if it is new
             classifier = transformers.AutoModelForSequenceClassification
-            model = classifier.from_pretrained(name, config=config, dtype=torch.float32, **safe)
+            model = classifier.from_pretrained(source, config=config, dtype=torch.float32, **safe)
     except Exception as error:  # the hub, the file formats and each architecture have errors of their own
         raise SessionRankError(f"model.encoder={name} cannot be loaded: {first_line(error)}") from None
     positions = min(tokenizer.model_max_length, config.max_position_embeddings - 2)
-    with storage.publishing(folder, keep_existing=True) as draft:
+    with storage.publishing(folder, keep_existing=True, last=_FACTS) as draft:
         model.save_pretrained(draft)
         tokenizer.backend_tokenizer.save(str(draft / "tokenizer.json"))
         storage.write_json(draft / _FACTS, {"ranks": ranks, "unknown": tokenizer.unk_token_id, "positions": positions})
@@ -47,12 +63,13 @@ def is_ranker(folder: Path) -> bool:
 
 def load_tokens(folder: Path) -> Tokens:
     facts = storage.read_json(folder / _FACTS)
-    return Tokens(Tokenizer.from_file(str(folder / "tokenizer.json")), facts["unknown"], facts["positions"])
+    return Tokens(Tokenizer.from_buffer((folder / "tokenizer.json").read_bytes()), facts["unknown"], facts["positions"])
 
 
 def load_encoder(folder: Path, tokens: Tokens) -> Encoder:
     classifier = _transformers().AutoModelForSequenceClassification
-    return Encoder(classifier.from_pretrained(folder, local_files_only=True), tokens, is_ranker(folder))
+    with storage.fetched(folder) as local:
+        return Encoder(classifier.from_pretrained(local, local_files_only=True), tokens, is_ranker(folder))
 
 
 def _transformers() -> Any:

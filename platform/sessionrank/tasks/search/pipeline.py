@@ -6,28 +6,26 @@
 4. Evaluate on test.
 """
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median_low
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from sessionrank import storage
-from sessionrank.cluster.resources import check_workers
 from sessionrank.data.search.preparation import prepare, prepare_test
 from sessionrank.data.search.prepared import Shard, read_statistics, write_statistics
 from sessionrank.errors import SessionRankError
 from sessionrank.job.run_folder import RunFolder
 from sessionrank.job.schema import Job
 from sessionrank.progress import Progress, Update
-from sessionrank.serving.model_folder import ELM, SEEN, WEIGHTS, ModelFolder, writing_model_folder
+from sessionrank.serving.model_folder import ELM, SEEN, WEIGHTS, ModelFolder, is_written, writing_model_folder
 from sessionrank.tasks.search import scoring
 from sessionrank.tasks.search.config import Labels, Protocol, SearchData, SecondStage
-from sessionrank.tasks.search.encoders import fetch_encoder
-from sessionrank.tasks.search.evaluation import BASELINES, report, write_runs
+from sessionrank.tasks.search.encoders import encoder_fingerprint, fetch_encoder, is_fetched
+from sessionrank.tasks.search.evaluation import BASELINES, VALIDATION_METRIC, report, validation_scores, write_runs
 from sessionrank.tasks.search.model import ENCODER, TERMS, SearchModel
 from sessionrank.tasks.search.questions import questions
 from sessionrank.tasks.search.ranker import Ranker
@@ -35,6 +33,7 @@ from sessionrank.tasks.search.scoring import Scored
 from sessionrank.tasks.search.second_stage import choose, fit_reranker
 from sessionrank.tasks.search.splits import Split, held_out_labels, refuse_seen, splits_of, training_labels
 from sessionrank.tasks.search.training import Trainer
+from sessionrank.tasks.stages import Stages
 from sessionrank.training.checkpoint import save_elm
 from sessionrank_models.rerank.elm import Elm
 from sessionrank_models.search.network import SearchConfig
@@ -53,12 +52,14 @@ class Outcome:
     """Every list of the validation part that the re-ranker can learn from or that counts."""
 
 
-class Pipeline:
+class Pipeline(Stages):
+    METRIC = VALIDATION_METRIC
+
     def __init__(self, job: Job, folder: RunFolder, progress: Progress) -> None:
-        assert isinstance(job.data, SearchData) and isinstance(job.rerank, SecondStage)
-        self.job, self.data, self.rerank, self.folder, self.progress = job, job.data, job.rerank, folder, progress
-        check_workers(job.train.workers)
-        root = Path(self.data.cache) if self.data.cache else folder.prepared
+        super().__init__(job, folder, progress)
+        assert isinstance(job.data, SearchData)
+        self.data = job.data
+        self.root = root = storage.reach(self.data.cache) if self.data.cache else folder.prepared
         with progress.stage("Reading sessions"):
             logs = {key: value for key, value in folder.inputs.items() if key.startswith("data.")}
             self.prepared = prepare(self.data, logs, root)
@@ -67,16 +68,27 @@ class Pipeline:
         self.test_labels = held_out_labels(self.data, [shard for split in self.splits for shard in split.test])
         for split in self.splits:
             self._check(split)
-        self.encoder = root / ENCODER
-        if isinstance(job.model, SearchConfig):
-            self.encoder = root / f"encoder-{folder.inputs.get('model.encoder') or storage.digest(job.model.encoder)}"
-            if not self.encoder.exists():
-                with progress.stage("Fetching the encoder"):
-                    fetch_encoder(job.model.encoder, self.encoder)
+
+    @property
+    def rerank(self) -> SecondStage:
+        return cast(SecondStage, self.job.rerank)
+
+    def before_trials(self, train: bool) -> None:
+        if train:
+            self._trained()
+        elif isinstance(self.job.model, SearchConfig):
+            self._trainer().examples([(self.whole, self._untrained(self.whole))])
+
+    def score(self, reranked: bool) -> float:
+        trainer, (ranker,) = self._trained()
+        if trainer.reports and not reranked:
+            return float(trainer.reports[self.whole.name]["best_score"])
+        scored = self._validate(self.whole, ranker, lambda *status: None).validation
+        system = "two_stage" if reranked and "two_stage" in scored.scores else "first_stage"
+        return float(validation_scores(scored.where(scored.counted), system, self.data).mean())
 
     def run(self) -> dict[str, Any]:
-        trainer = Trainer(self.job, self.labels, self.folder.checkpoints, self.progress)
-        rankers = trainer.train([(split, self._untrained(split)) for split in self.splits])
+        trainer, rankers = self._trained()
         with self.progress.stage("Fitting the re-ranker" if self.rerank.name == "elm" else "Validating") as update:
             outcomes = [self._validate(*both, update) for both in zip(self.splits, rankers, strict=True)]
         ranker, saved = rankers[0], outcomes[0]
@@ -108,11 +120,28 @@ class Pipeline:
         refuse_seen(split.validation, split.train, "the validation part")
         refuse_seen(split.test, [*split.train, *split.validation], "the test part")
 
+    def _trainer(self) -> Trainer:
+        return Trainer(self.job, self.labels, self.weights, self.progress)
+
+    def _trained(self) -> tuple[Trainer, list[Ranker]]:
+        trainer = self._trainer()
+        return trainer, trainer.train([(split, self._untrained(split)) for split in self.splits])
+
+    def _encoder(self) -> Path:
+        if not isinstance(self.job.model, SearchConfig):
+            return self.root / ENCODER
+        name = self.job.model.encoder
+        folder = self.root / f"encoder-{encoder_fingerprint(name) or storage.digest(name)}"
+        if not is_fetched(folder):
+            with self.progress.stage("Fetching the encoder"):
+                fetch_encoder(name, folder)
+        return folder
+
     def _untrained(self, split: Split) -> Ranker:
         terms = self.prepared.path / f"statistics-{split.name}.arrow"
         if not terms.exists():
             write_statistics(terms, sum((read_statistics(shard.terms) for shard in split.train), Statistics()))
-        return Ranker(self.job.model, self.job.train.precision, self.encoder, terms)
+        return Ranker(self.job.model, self.job.train.precision, self._encoder(), terms)
 
     def _validate(self, split: Split, ranker: Ranker, update: Update) -> Outcome:
         """The first stage has learnt the training lists, so they are scored as it was before, or not at all."""
@@ -123,7 +152,7 @@ class Pipeline:
             if room > 0:
                 tasks.append(scoring.Task(replace(ranker, weights=None), shard, self.labels, True, reports=False))
                 room -= shard.labelled[self.labels]
-        parts = scoring.score(tasks, self.data, self.folder.checkpoints / "scores", update)
+        parts = scoring.score(tasks, self.data, self.checkpoints / "scores", update)
         lists, own = Scored.concat(parts), sum(map(len, parts[: len(split.validation)]))
         elm, lists = (fits and fit_reranker(lists, self.rerank, self.data, self.job.train.seed)) or (None, lists)
         return self._chosen(elm, lists.where(np.arange(len(lists)) < own))
@@ -144,7 +173,7 @@ class Pipeline:
             for ranker, split, o in zip(rankers, self.splits, outcomes, strict=True)
         ]
         with self.progress.stage("Evaluating on test") as update:
-            scored = _tested(work, self.data, self.test_labels, self.rerank.position, self.folder.checkpoints, update)
+            scored = _tested(work, self.data, self.test_labels, self.rerank.position, self.checkpoints, update)
         write_runs(scored, self.folder.path / RUNS)
         if not (figures := report(scored, self.data, self.test_labels)):
             self.progress.say(f"No test query has {self.test_labels} to judge by; their rankings are in {RUNS}/.")
@@ -160,15 +189,15 @@ class Pipeline:
             "position": self.rerank.position,
             "served": outcome.served,
         }
-        if not self.folder.model.exists():
+        if not is_written(self.folder.model):
             with writing_model_folder(self.folder.model, manifest) as draft:
                 seen = [shard.digests() for shard in (*self.whole.train, *self.whole.validation)]
                 storage.write_arrays(draft / SEEN, {"digests": np.unique(np.concatenate(seen))})
-                shutil.copyfile(ranker.terms, draft / TERMS)
+                storage.copy(ranker.terms, draft / TERMS)
                 if isinstance(ranker.config, SearchConfig):
-                    shutil.copytree(ranker.encoder, draft / ENCODER, copy_function=shutil.copyfile)
+                    storage.copy(ranker.encoder, draft / ENCODER)
                 if ranker.weights:
-                    shutil.copyfile(ranker.weights, draft / WEIGHTS)
+                    storage.copy(ranker.weights, draft / WEIGHTS)
                 if outcome.elm:
                     save_elm(draft / ELM, outcome.elm)
 

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 from sessionrank import storage
-from sessionrank.data.logs.files import find_files
 from sessionrank.data.search.files import plan_search_log
 from sessionrank.errors import SessionRankError
 from sessionrank.job.run_folder import RunFolder
@@ -13,7 +12,9 @@ from sessionrank.progress import Progress
 from sessionrank.serving.model_folder import ModelFolder
 from sessionrank.tasks import Task, input_paths
 from sessionrank.tasks.search.config import SearchData, SecondStage
+from sessionrank.tasks.search.encoders import encoder_fingerprint
 from sessionrank.tasks.search.model import SearchModel
+from sessionrank.tasks.stages import Stages
 from sessionrank_models.search.network import SearchConfig
 from sessionrank_models.search.registry import CONFIGS
 
@@ -24,15 +25,15 @@ def _check(job: Job) -> dict[str, str]:
         raise SessionRankError("train.init_from does not apply to the search task; model.encoder names its start")
     logs = {key: plan_search_log(path, job.data) for key, path in input_paths(job).items()}
     inputs = {key: storage.fingerprint([*log.files, *log.qrels]) for key, log in logs.items()}
-    if isinstance(job.model, SearchConfig) and Path(job.model.encoder).is_dir():
-        inputs["model.encoder"] = storage.fingerprint(find_files(job.model.encoder))
+    if isinstance(job.model, SearchConfig) and (encoder := encoder_fingerprint(job.model.encoder)):
+        inputs["model.encoder"] = encoder
     return inputs
 
 
-def _run(job: Job, folder: RunFolder, progress: Progress) -> dict[str, Any]:
+def _stages(job: Job, folder: RunFolder, progress: Progress) -> Stages:
     from sessionrank.tasks.search.pipeline import Pipeline
 
-    return Pipeline(job, folder, progress).run()
+    return Pipeline(job, folder, progress)
 
 
 def _evaluate(job: Job, model: ModelFolder, scratch: Path, results: Path, progress: Progress) -> dict[str, Any]:
@@ -41,4 +42,4 @@ def _evaluate(job: Job, model: ModelFolder, scratch: Path, results: Path, progre
     return evaluate_saved(job, model, scratch, results, progress)
 
 
-TASK = Task(SearchData, CONFIGS, SecondStage, _check, _run, _evaluate, SearchModel)
+TASK = Task(SearchData, CONFIGS, SecondStage, _check, _stages, _evaluate, SearchModel)

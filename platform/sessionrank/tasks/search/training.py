@@ -8,6 +8,7 @@ from typing import Any
 from sessionrank.errors import SessionRankError
 from sessionrank.job.schema import Job
 from sessionrank.progress import Progress
+from sessionrank.storage import files_in
 from sessionrank.tasks.search.config import Labels, SearchData
 from sessionrank.tasks.search.course import SearchCourse, build_examples
 from sessionrank.tasks.search.evaluation import VALIDATION_METRIC
@@ -34,20 +35,21 @@ class Trainer:
     def best_epochs(self) -> list[int]:
         return [report["best_epoch"] for report in self.reports.values()]
 
+    def examples(self, work: Sequence[tuple[Split, Ranker]]) -> list[Path]:
+        assert isinstance(self.job.data, SearchData)
+        with self.progress.stage("Building examples") as update:
+            return [build_examples(ranker, split.train, self.job.data, self.labels, update) for split, ranker in work]
+
     def train(self, work: Sequence[tuple[Split, Ranker]], epochs: int | None = None) -> list[Ranker]:
         """Each untrained first stage, trained on its split by one group of workers. `epochs` overrules the job's."""
         config, settings = self.job.model, self.job.train
         if not isinstance(config, SearchConfig) or epochs == 0:
             return [ranker for _, ranker in work]
         epochs = epochs or (config.EPOCHS if settings.epochs == "auto" else settings.epochs)
-        with self.progress.stage("Building examples") as update:
-            assert isinstance(self.job.data, SearchData)
-            examples = [
-                build_examples(ranker, split.train, self.job.data, self.labels, update) for split, ranker in work
-            ]
+        examples = self.examples(work)
         phases = [self._phases(config, *both, path, epochs) for both, path in zip(work, examples, strict=True)]
         every = [phase for own in phases for phase in own]
-        parameters = sum(file.stat().st_size for file in work[0][1].encoder.iterdir()) // 4
+        parameters = sum(file.stat().st_size for file in files_in(work[0][1].encoder)) // 4
         reports = train(every, settings, parameters, self.progress, WORKER_BATCH)
         by_name = {phase.name: report for phase, report in zip(every, reports, strict=True)}
         trained = []

@@ -1,0 +1,64 @@
+# An autoscaling AWS cluster for sessionrank: a CPU head, and GPU workers that scale to zero.
+# docs/clusters.md has the steps. Set the region and the two instance profiles first.
+cluster_name: sessionrank
+max_workers: 8
+upscaling_speed: 8.0
+idle_timeout_minutes: 5
+
+provider:
+  type: aws
+  region: us-west-2
+  cache_stopped_nodes: false
+  # Ray's security group admits SSH and the cluster's own nodes, and nothing else.
+
+auth:
+  ssh_user: ubuntu
+
+head_node_type: head
+available_node_types:
+  head:
+    resources: {}
+    node_config:
+      InstanceType: m7i.2xlarge
+      # Ray's default image is too old for torch.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
+      # It needs EC2, ssm:GetParameters and iam:PassRole to start workers, and your bucket.
+      IamInstanceProfile: {Name: sessionrank-head}
+      MetadataOptions: {HttpTokens: required}
+      BlockDeviceMappings:
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
+  gpu:
+    min_workers: 0
+    max_workers: 8
+    resources: {CPU: 8, GPU: 1}
+    node_config:
+      InstanceType: g6.2xlarge
+      ImageId: *image
+      # It needs your bucket alone.
+      IamInstanceProfile: {Name: sessionrank-worker}
+      MetadataOptions: {HttpTokens: required}
+      BlockDeviceMappings:
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
+
+# The nodes install the dependencies only: `submit` ships the code with each job.
+file_mounts:
+  ~/.ray/auth_token: ~/.ray/auth_token
+  ~/sessionrank/pyproject.toml: ./pyproject.toml
+  ~/sessionrank/constraints.txt: ./constraints.txt
+
+setup_commands:
+  - chmod 600 ~/.ray/auth_token
+  - python3 -m pip install --quiet --user uv
+  - test -d ~/venv || python3 -m uv venv --python 3.11 --seed ~/venv
+  - python3 -m uv pip install --python ~/venv -r ~/sessionrank/pyproject.toml -c ~/sessionrank/constraints.txt boto3
+  # Ray's launcher, and every job, runs in a shell that reads this file. Serve reads its settings at import.
+  - >-
+    grep -q RAY_AUTH_MODE ~/.bashrc || echo 'export PATH=$HOME/venv/bin:$PATH RAY_AUTH_MODE=token
+    RAY_USAGE_STATS_ENABLED=0 RAY_SERVE_ENABLE_HA_PROXY=1 RAY_SERVE_THROUGHPUT_OPTIMIZED=1' >> ~/.bashrc
+
+head_start_ray_commands:
+  - >-
+    ulimit -n 65536; RAY_AUTH_MODE=token ray start --head --port=6379 --object-manager-port=8076
+    --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml --disable-usage-stats
+worker_start_ray_commands:
+  - ulimit -n 65536; RAY_AUTH_MODE=token ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076

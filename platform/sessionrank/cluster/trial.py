@@ -1,0 +1,25 @@
+"""What a stage needs to know when it runs inside a trial of a search.
+
+A trial holds its cores, so it does its own work: waiting for Ray Data, it could wait for ever.
+"""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from sessionrank.cluster.resources import Placement
+
+Curve = list[dict[str, float]]
+"""Each validation so far: its `step`, that as a share of all steps (`progress`), the `score` and the `loss`."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    placement: Placement
+    rungs: tuple[float, ...]
+    """The shares of training at which it is validated, beside each epoch's end."""
+    report: Callable[[Curve], None]
+    """It does not return if the trial is to stop."""
+
+
+TRIAL: ContextVar[Trial | None] = ContextVar("trial", default=None)

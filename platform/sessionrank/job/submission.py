@@ -1,0 +1,74 @@
+"""`submit`: a job and its local inputs, made ready for a cluster that shares only a bucket with this machine."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from sessionrank import storage
+from sessionrank.cluster.jobs import RUN, jobs_at
+from sessionrank.data.lists.letor import sizes_file
+from sessionrank.data.logs.files import find_files
+from sessionrank.errors import SessionRankError
+from sessionrank.job import settings
+from sessionrank.job.run_folder import check_owner, write_job
+from sessionrank.job.runner import check_job
+from sessionrank.job.schema import Job, load_job
+from sessionrank.progress import Progress
+from sessionrank.serving.model_folder import open_model_folder
+
+
+def submit(
+    job: Job | Mapping[str, Any] | storage.PathLike | None,
+    out: storage.PathLike,
+    address: str,
+    overrides: Iterable[str] = (),
+    *,
+    shared: bool = False,
+    quiet: bool = False,
+) -> str:
+    """Start `run` on the cluster whose dashboard is at `address`, and return the job's id. Again, it resumes.
+
+    Local inputs are uploaded to `out`, unless they are `shared`: every node sees them under the same paths.
+    """
+    with jobs_at(address) as jobs:
+        folder = storage.reach(out)
+        if not (shared or storage.is_remote(folder)):
+            raise SessionRankError(f"the cluster cannot see {folder}; use --out s3://BUCKET/RUN, or --shared if it can")
+        checked = load_job(job, overrides)
+        check_job(checked)
+        check_owner(folder, checked, None)
+        if running := [j for j in jobs.runs() if (j.metadata or {})[RUN] == str(folder) and not j.status.is_terminal()]:
+            raise SessionRankError(f"{folder} is in use by the job {running[0].submission_id}")
+        if not shared:
+            checked = _with_uploads(checked, folder, Progress(quiet))
+        with tempfile.TemporaryDirectory(prefix="sessionrank-") as scratch:
+            write_job(Path(scratch, "job.yaml"), checked)
+            return jobs.start(["run", "job.yaml", "--out", str(folder)], Path(scratch), {RUN: str(folder)})
+
+
+def _with_uploads(job: Job, folder: Path, progress: Progress) -> Job:
+    values = dict(settings.flattened(job.model_dump(mode="json")))
+    local = {key: values[key] for key in (*settings.PATH_KEYS, settings.NAME_OR_FOLDER) if values.get(key)}
+    local = {key: path for key, path in local.items() if Path(path).is_absolute()}
+    if "data.cache" in local:
+        raise SessionRankError(f"the cluster cannot see data.cache={local['data.cache']}; put it on S3")
+    if "train.init_from" in local:
+        local["train.init_from"] = str(open_model_folder(local["train.init_from"]).path)
+    with progress.stage("Uploading inputs"):
+        return load_job(job, [f"{key}={_uploaded(key, path, folder)}" for key, path in local.items()])
+
+
+def _uploaded(key: str, path: str, folder: Path) -> Path:
+    """A name that the content decides, so the same input goes up once."""
+    found = find_files(path)
+    files = sorted({Path(name) for file in found for name in (file, sizes_file(file)) if name})
+    root = Path(os.path.commonpath([file.parent for file in files]))
+    target = folder / ".inputs" / storage.fingerprint(files)
+    missing = {file: copy for file in files if not (copy := target / file.relative_to(root).as_posix()).exists()}
+    if missing and (folder / "run.json").exists():
+        raise SessionRankError(f"{folder} holds this job on other input: {key} has changed; choose another --out")
+    for file, copy in missing.items():
+        storage.copy_file(file, copy)
+    return target / Path(path).name if found == [path] else target

@@ -1,0 +1,182 @@
+"""Local and S3 files that appear whole or not at all, and fingerprints of their content."""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from sessionrank.errors import SessionRankError
+
+PathLike = str | os.PathLike[str]
+PARTIAL = ".partial"
+
+
+def is_remote(path: PathLike) -> bool:
+    return "://" in str(path)
+
+
+def path_of(path: PathLike) -> Path:
+    """An absolute path, local or on S3."""
+    text = str(path) if is_remote(path) else os.fspath(path)
+    if not is_remote(text):
+        return Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111  (links are not followed)
+    from sessionrank.storage.s3 import s3_path  # s3fs is slow to import
+
+    return s3_path(text)
+
+
+def reach(path: PathLike) -> Path:
+    """`path_of` what a user names, once its store has answered."""
+    if is_remote(found := path_of(path)):
+        from sessionrank.storage.s3 import check_reachable
+
+        check_reachable(str(found))
+    return found
+
+
+@contextmanager
+def publishing(path: Path, keep_existing: bool = False, last: str = "") -> Iterator[Path]:
+    """A local name to write a file or folder under. It becomes `path` if the block ends well, and is removed if not.
+
+    `keep_existing` is for content that the name decides, which another process may publish first.
+    S3 cannot rename, so there a folder's file `last` goes up last, and the folder is whole once that exists.
+    """
+    if is_remote(path):
+        with tempfile.TemporaryDirectory(prefix="sessionrank-") as scratch:
+            yield (draft := Path(scratch, "draft"))
+            for file in sorted(files_in(draft), key=lambda file: file == draft / last):
+                copy_file(file, path if file == draft else path / file.relative_to(draft).as_posix())
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+    try:
+        yield draft
+        for file in files_in(draft):
+            with file.open("rb") as written:
+                os.fsync(written.fileno())
+        if not (keep_existing and path.exists()):
+            draft.replace(path)
+    finally:
+        remove(draft)
+
+
+def assembling(path: Path) -> AbstractContextManager[Path]:
+    """A folder that several nodes fill with content that its name decides. Its last file says that it is whole."""
+    return nullcontext(path) if is_remote(path) else publishing(path, keep_existing=True)
+
+
+@contextmanager
+def fetched(path: Path) -> Iterator[Path]:
+    """A file or folder on this machine, for libraries that read no other."""
+    if not is_remote(path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="sessionrank-") as scratch:
+        copy(path, Path(scratch, path.name))
+        yield Path(scratch, path.name)
+
+
+@contextmanager
+def creating(path: Path) -> Iterator[Path]:
+    """Like `publishing`, for a file that must not replace one with other content."""
+    with publishing(path) as draft:
+        yield draft
+        if path.exists() and checksum(path) != checksum(draft):
+            raise SessionRankError(f"{path} exists already; choose another name")
+
+
+def files_in(path: Path) -> list[Path]:
+    """A file, or all that are under a folder."""
+    if not is_remote(path):
+        return sorted(filter(Path.is_file, [path, *path.rglob("*")]))
+    store, key = path.fs, path.path  # type: ignore[attr-defined]
+    return [path if name == key else path / name.removeprefix(key).lstrip("/") for name in store.find(key)]
+
+
+def copy(source: Path, target: Path) -> None:
+    """A file, or the content of a folder."""
+    for file in files_in(source) or [source]:
+        copy_file(file, target if file == source else target / file.relative_to(source).as_posix())
+
+
+def copy_file(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if is_remote(target) and not is_remote(source):
+        target.fs.put_file(str(source), target.path)  # type: ignore[attr-defined]  # a failed upload leaves nothing
+        return
+    with source.open("rb") as original, target.open("wb") as duplicate:
+        shutil.copyfileobj(original, duplicate, 1 << 22)
+
+
+def remove(path: Path) -> None:
+    if is_remote(path):
+        for file in files_in(path):
+            file.fs.rm_file(file.path)  # type: ignore[attr-defined]
+    elif path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with publishing(path) as draft:
+        draft.write_text(json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise SessionRankError(f"{path} is damaged: {error}") from None
+
+
+def write_table(path: Path, table: pa.Table) -> None:
+    options = pa.ipc.IpcWriteOptions(compression="zstd")
+    with publishing(path) as draft, pa.ipc.new_file(str(draft), table.schema, options=options) as writer:
+        writer.write_table(table)
+
+
+def read_table(path: Path) -> pa.Table:
+    with pa.ipc.open_file(path.read_bytes()) as reader:
+        return reader.read_all()
+
+
+def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
+    """An Arrow file of one row, with a flat list for each array."""
+    columns = {name: pa.LargeListArray.from_arrays([0, array.size], array.ravel()) for name, array in arrays.items()}
+    shapes = json.dumps({name: array.shape for name, array in arrays.items()})
+    write_table(path, pa.table(columns, metadata={"shapes": shapes}))
+
+
+def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
+    table = read_table(path)
+    shapes = json.loads(table.schema.metadata[b"shapes"])
+    return {name: table[name][0].values.to_numpy().reshape(shape).copy() for name, shape in shapes.items()}
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest(value: Any) -> str:
+    """A short name for a JSON value."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def fingerprint(files: Iterable[PathLike]) -> str:
+    """Depends on the files' content and order, not on their names or dates. On S3 an object's ETag stands for it."""
+    return digest([_content_tag(path_of(file)) for file in files])
+
+
+def _content_tag(path: Path) -> str:
+    return str(path.fs.info(path.path)["ETag"]) if is_remote(path) else checksum(path)  # type: ignore[attr-defined]

@@ -1,0 +1,1 @@
+"""Searching a job's keys with Ray Tune."""

@@ -1,0 +1,172 @@
+"""A job's search: Ray Tune runs the trials, Optuna proposes them, ASHA stops them and the ledger keeps them."""
+
+import json
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from types import SimpleNamespace
+from typing import Any
+
+import ray.tune
+from ray.tune.schedulers import ASHAScheduler, TrialScheduler
+from ray.tune.search import Searcher
+
+from sessionrank.cluster.local import environment
+from sessionrank.cluster.resources import Placement, possible_nodes, watching_nodes, widest
+from sessionrank.errors import SessionRankError
+from sessionrank.progress import Update
+from sessionrank.tasks.stages import Stages
+from sessionrank.tuning.config import MAX_TRIALS, TuneConfig
+from sessionrank.tuning.ledger import Ledger, Record
+from sessionrank.tuning.sampling import Sampler
+from sessionrank.tuning.space import Space
+from sessionrank.tuning.trial import run_trial, stages_of
+
+TRIAL_MEMORY = 2e9
+"""Without `tune.concurrent`, a node runs at most one trial for so many bytes."""
+_TUNE_SETTINGS = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints whatever the verbosity
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
+}
+
+
+def search(stages: Stages, space: Space) -> tuple[Stages, dict[str, Any]]:
+    """The winner's pipeline, and the `tune` section of `metrics.json`."""
+    stages.before_trials(train=space.shares_first_stage)
+    ledger = Ledger(stages.folder, stages.METRIC)
+    ledger.prune()
+    with stages.progress.stage("Searching") as update:
+        _run_trials(stages, space, ledger, update)
+    if not (best := ledger.best):
+        raise SessionRankError(f"every trial failed; the first: {ledger.records[0].error}")
+    stages.progress.say(f"Trial {best.number} won, with validation {stages.METRIC} {best.score:.4f}: {best.config}")
+    summary = {
+        "metric": stages.METRIC,
+        "scored": "two_stage" if space.reranks else "first_stage",
+        "best": {"number": best.number, "config": best.config, "score": best.score},
+        "trials": [asdict(record) for record in ledger.records],
+    }
+    job = space.job_at(best.config) if best.number else space.job
+    return stages_of(stages, space, job, stages.folder.trial(best.number)), summary
+
+
+def plan(tune: TuneConfig, workers: int) -> tuple[Placement, int, dict[str, float]]:
+    """Where a trial trains, how many run at once, and what Tune reserves for each."""
+    nodes = possible_nodes()
+    gpu, share = any(node.gpus for node in nodes), tune.trials_per_gpu if workers == 1 else 1
+    room = sum(min(node.cpus, node.gpus * share) if gpu else node.cpus for node in nodes)
+    if not tune.concurrent:
+        room = min(room, sum(int(min(max(node.memory / TRIAL_MEMORY, 1), node.cpus)) for node in nodes))
+    concurrent = max(min(room // workers, tune.concurrent or room, tune.trials or room), 1)
+    usable = [node for node in nodes if node.gpus or not gpu]
+    placement = Placement(workers, widest(concurrent * workers, False, usable).threads, gpu)
+    if workers > 1:  # such a trial only watches its workers, and must leave them every core
+        return placement, concurrent, {"CPU": 0, "node:__internal_head__": 0.001}
+    return placement, concurrent, {"CPU": placement.threads, "GPU": gpu * (10_000 // share) / 10_000}
+
+
+def _run_trials(stages: Stages, space: Space, ledger: Ledger, update: Update) -> None:
+    tune, workers = space.job.tune, space.job.train.workers
+    placement, concurrent, resources = plan(tune, 1 if workers == "auto" or space.shares_first_stage else workers)
+    proposer = _Proposer(space, ledger, concurrent, update)
+    if not proposer.has_more():
+        return
+    trial = ray.tune.with_parameters(run_trial, stages=stages, space=space, placement=placement)
+    with (
+        watching_nodes(placement, space.job.train.wait_minutes, stages.progress),
+        tempfile.TemporaryDirectory(prefix="sessionrank-", ignore_cleanup_errors=True) as scratch,
+        environment(_TUNE_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(concurrent)}),
+    ):
+        ray.tune.Tuner(
+            ray.tune.with_resources(trial, resources),
+            tune_config=ray.tune.TuneConfig(
+                search_alg=proposer,
+                scheduler=_Halving(tune, ledger.records, proposer.is_over),
+                num_samples=-1,
+                reuse_actors=True,
+            ),
+            run_config=ray.tune.RunConfig(
+                storage_path=scratch, verbose=0, failure_config=ray.tune.FailureConfig(max_failures=3)
+            ),
+        ).fit()
+
+
+class _Unsaved:
+    """Tune pickles its searcher and scheduler in order to resume, which the ledger does here."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+    def save(self, checkpoint_path: str) -> None:
+        pass
+
+
+class _Proposer(_Unsaved, Searcher):
+    """Interrupted trials go first, each from its checkpoint."""
+
+    def __init__(self, space: Space, ledger: Ledger, concurrent: int, update: Update) -> None:
+        super().__init__(metric="score", mode="max")
+        self._tune, self._ledger, self._concurrent, self._update = space.job.tune, ledger, concurrent, update
+        self._sampler = Sampler(space, ledger.records)
+        self._waiting = [record for record in ledger.records if record.status == "running"]
+        self._running: dict[str, tuple[Record, float]] = {}
+        self._began = time.monotonic() - max((record.ended for record in ledger.records), default=0.0)
+
+    def is_over(self) -> bool:
+        return bool(self._tune.minutes and time.monotonic() - self._began > 60 * self._tune.minutes)
+
+    def has_more(self) -> bool:
+        tried = len(self._ledger.records)
+        has_budget = not tried or (tried < (self._tune.trials or MAX_TRIALS) and not self.is_over())
+        if not self._waiting and has_budget and (point := self._sampler.next()):
+            self._waiting.append(self._ledger.open(point))
+        return bool(self._waiting)
+
+    def suggest(self, trial_id: str) -> Any:
+        if len(self._running) >= self._concurrent:
+            return None
+        if not self.has_more():
+            return Searcher.FINISHED
+        record = self._waiting.pop(0)
+        self._running[trial_id] = record, time.monotonic()
+        return {"number": record.number, "point": json.dumps(record.config)}
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        record, started = self._running.pop(trial_id)
+        lost = {"status": "failed", "error": "its process died, or its store failed, four times"}
+        vars(record).update(lost if error or not result else {"status": "stopped"} | json.loads(result["state"]))
+        if record.curve:
+            record.steps = int(record.curve[-1]["step"])
+            record.score = record.curve[-1]["score"] if record.status == "stopped" else record.score
+        record.seconds, record.ended = time.monotonic() - started, time.monotonic() - self._began
+        self._ledger.close(record)
+        self._sampler.learn(record)
+        done, best = len(self._ledger.records) - len(self._running) - len(self._waiting), self._ledger.best
+        self._update(done, self._tune.trials or done + 1, f"best {best.score:.4f}" if best else "")
+
+
+class _Halving(_Unsaved, ASHAScheduler):
+    """ASHA that remembers earlier attempts' trials, keeps to the time budget and never stops trial 0."""
+
+    def __init__(self, tune: TuneConfig, records: list[Record], is_over: Callable[[], bool]) -> None:
+        # ASHA counts time in units of the first rung. Just short of the end, it puts no rung there.
+        super().__init__("rungs", "score", "max", max(0.99 / tune.first_rung, 1), 1, tune.reduction, 1, False)  # type: ignore[arg-type]
+        self._tune, self._is_over = tune, is_over
+        for record in (record for record in records if record.status != "running"):
+            earlier: Any = SimpleNamespace(trial_id=f"earlier-{record.number}", config={"number": record.number})
+            self.on_trial_add(None, earlier)  # type: ignore[arg-type]
+            for point in record.curve:
+                self.on_trial_result(None, earlier, point)
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        if "progress" not in result:
+            return TrialScheduler.CONTINUE
+        rungs = result["progress"] / self._tune.first_rung + 1e-9
+        verdict = super().on_trial_result(tune_controller, trial, {"rungs": rungs, "score": result["score"]})
+        lags = verdict == TrialScheduler.STOP and self._tune.early_stopping
+        stops = trial.config["number"] and result["progress"] < 1 and (lags or self._is_over())
+        return TrialScheduler.STOP if stops else TrialScheduler.CONTINUE

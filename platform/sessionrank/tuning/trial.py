@@ -1,0 +1,44 @@
+"""One trial, as a function that Ray Tune runs."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import ray.tune
+
+from sessionrank.cluster.resources import Placement
+from sessionrank.cluster.trial import TRIAL, Curve, Trial
+from sessionrank.errors import user_error
+from sessionrank.job.schema import Job
+from sessionrank.tasks.stages import Stages
+from sessionrank.tuning.space import Space
+
+
+def stages_of(stages: Stages, space: Space, job: Job, folder: Path) -> Stages:
+    return stages.variant(job, stages.weights if space.shares_first_stage else folder, folder)
+
+
+def run_trial(given: dict[str, Any], stages: Stages, space: Space, placement: Placement) -> None:
+    """Each report holds the curve so far, and the last one the outcome too."""
+    curve: Curve = []
+
+    def report(longer: Curve) -> None:
+        for point in longer[len(curve) :]:
+            curve.append(point)
+            ray.tune.report({"progress": point["progress"], "score": point["score"], "state": _state(curve)})
+
+    TRIAL.set(Trial(placement, space.job.tune.rungs, report))
+    try:
+        job = space.job_at(json.loads(given["point"])) if given["number"] else space.job
+        folder = stages.folder.trial(given["number"])
+        outcome = {"status": "completed", "score": stages_of(stages, space, job, folder).score(space.reranks)}
+    except OSError:
+        raise  # of the store, not of the config: Tune starts the trial again
+    except Exception as error:
+        outcome = {"status": "failed", "error": str(user_error(error) or repr(error))[:500]}
+    ray.tune.report({"state": _state(curve, **outcome)})
+
+
+def _state(curve: Curve, **outcome: Any) -> str:
+    """As text, since Tune would flatten it."""
+    return json.dumps({"curve": curve, **outcome})
