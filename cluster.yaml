@@ -47,14 +47,15 @@ file_mounts:
   ~/sessionrank/constraints.txt: ./constraints.txt
 
 setup_commands:
-  - chmod 600 ~/.ray/auth_token
+  - chmod -R go= ~/.ray
   - python3 -m pip install --quiet --user uv
   - test -d ~/venv || python3 -m uv venv --python 3.11 --seed ~/venv
   - python3 -m uv pip install --python ~/venv -r ~/sessionrank/pyproject.toml -c ~/sessionrank/constraints.txt boto3
   # Ray's launcher, and every job, runs in a shell that reads this file. Serve reads its settings at import.
   - >-
     grep -q RAY_AUTH_MODE ~/.bashrc || echo 'export PATH=$HOME/venv/bin:$PATH RAY_AUTH_MODE=token
-    RAY_USAGE_STATS_ENABLED=0 RAY_SERVE_ENABLE_HA_PROXY=1 RAY_SERVE_THROUGHPUT_OPTIMIZED=1' >> ~/.bashrc
+    RAY_USAGE_STATS_ENABLED=0 RAY_SERVE_ENABLE_HA_PROXY=1 RAY_SERVE_THROUGHPUT_OPTIMIZED=1
+    RAY_SERVE_HAPROXY_METRICS_ENABLED=0 RAY_SERVE_HAPROXY_SOCKET_PATH=$HOME/.ray/haproxy.sock' >> ~/.bashrc
 
 head_start_ray_commands:
   - >-

@@ -22,14 +22,14 @@ def kernel(*, parallel: bool = False, fastmath: bool = False) -> Callable[[_Func
 def offsets_of(lengths: Array) -> Array:
     """[2, 3] -> [0, 2, 5]."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    np.add.accumulate(lengths, out=offsets[1:], dtype=np.int64)
     return offsets
 
 
 def ranges(starts: Array, lengths: Array) -> Array:
     """The ranges `start .. start + length`, one after another."""
     offsets = offsets_of(lengths)
-    return cast(Array, np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths))
+    return cast(Array, np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(lengths))
 
 
 def mixed(values: Array) -> Array:
@@ -65,13 +65,11 @@ class Ragged:
         return cls(np.arange(len(matrix) + 1) * matrix.shape[1], matrix.ravel())
 
     @classmethod
-    def union(cls, parts: Sequence["Ragged"], bound: int) -> "Ragged":
+    def union(cls, parts: Sequence["Ragged"]) -> "Ragged":
         """Each row's values of the first part, then its new values of the next, and so on."""
         union = parts[0]
         for part in parts[1:]:
-            new = part.keep(union.find(part, bound) < 0)
-            values = np.insert(union.values, np.repeat(union.offsets[1:], new.lengths), new.values)
-            union = cls(union.offsets + new.offsets, values)
+            union = cls(*_joined(union.offsets, union.values, part.offsets, part.values, union.find(part)))
         return union
 
     def __len__(self) -> int:
@@ -87,7 +85,7 @@ class Ragged:
     @property
     def rows(self) -> Array:
         """The row of each value."""
-        return np.repeat(np.arange(len(self)), self.lengths)
+        return np.arange(len(self.offsets) - 1).repeat(self.lengths)
 
     def take(self, rows: Array, last: int | None = None) -> "Ragged":
         """The given rows, each cut to its `last` values."""
@@ -101,25 +99,54 @@ class Ragged:
         """The same rows with only the values where `mask` holds."""
         return Ragged(offsets_of(mask)[self.offsets], self.values[mask])
 
-    def find(self, wanted: "Ragged", bound: int) -> Array:
-        """Where in `values` each wanted value last stands within the same row, or -1. Values are below `bound`."""
-        return _find(self.offsets, self.values, wanted.offsets, wanted.values, bound)
+    def find(self, wanted: "Ragged") -> Array:
+        """Where in `values` each wanted value last stands within the same row, or -1."""
+        return _find(self.offsets, self.values, wanted.offsets, wanted.values)
 
-    def distinct(self, bound: int) -> "Ragged":
+    def distinct(self) -> "Ragged":
         """Each row with only the last of its equal values."""
-        return self.keep(self.find(self, bound) == np.arange(len(self.values)))
+        return self.keep(self.find(self) == np.arange(len(self.values)))
 
 
 @kernel()
-def _find(offsets: Array, values: Array, wanted_offsets: Array, wanted: Array, bound: int) -> Array:
-    found = np.empty(len(wanted), np.int64)
-    after = np.zeros(bound, np.int64)  # one past the latest place of each value
+def _find(offsets: Array, values: Array, wanted_offsets: Array, wanted: Array) -> Array:
+    """Through a hash table as small as the longest row allows, so the catalogue's size costs nothing."""
+    size = 16
+    for row in range(len(offsets) - 1):
+        while size < 4 * (offsets[row + 1] - offsets[row]):
+            size *= 2
+    found, places = np.empty(len(wanted), np.int64), np.full(size, -1, np.int64)
+    for row in range(len(offsets) - 1):
+        first = offsets[row]  # a slot that holds an earlier place is free
+        for at in range(first, offsets[row + 1]):
+            places[_slot(places, values, first, values[at])] = at
+        for at in range(wanted_offsets[row], wanted_offsets[row + 1]):
+            place = places[_slot(places, values, first, wanted[at])]
+            found[at] = place if place >= first else -1
+    return found
+
+
+@kernel()
+def _slot(places: Array, values: Array, first: int, value: int) -> int:
+    slot = (value * 2654435761 >> 12) & (len(places) - 1)
+    while places[slot] >= first and values[places[slot]] != value:
+        slot = (slot + 1) & (len(places) - 1)
+    return slot
+
+
+@kernel()
+def _joined(offsets: Array, values: Array, more_offsets: Array, more: Array, found: Array) -> tuple[Array, Array]:
+    joined, bounds, stop = np.empty(len(values) + len(more), values.dtype), np.zeros(len(offsets), np.int64), 0
     for row in range(len(offsets) - 1):
         for at in range(offsets[row], offsets[row + 1]):
-            after[values[at]] = at + 1
-        for at in range(wanted_offsets[row], wanted_offsets[row + 1]):
-            found[at] = after[wanted[at]] - 1 if after[wanted[at]] > offsets[row] else -1
-    return found
+            joined[stop] = values[at]
+            stop += 1
+        for at in range(more_offsets[row], more_offsets[row + 1]):
+            if found[at] < 0:
+                joined[stop] = more[at]
+                stop += 1
+        bounds[row + 1] = stop
+    return bounds, joined[:stop]
 
 
 @kernel()

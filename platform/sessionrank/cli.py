@@ -2,12 +2,12 @@
 
 import json
 import sys
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 import sessionrank
-from sessionrank.errors import SessionRankError
+from sessionrank.errors import SessionRankError, user_error
 
 app = typer.Typer(
     help="Turn session logs into a ranking service.",
@@ -28,6 +28,9 @@ Dashboard = Annotated[
     str, typer.Option(metavar="URL", envvar="RAY_API_SERVER_ADDRESS", help="The URL of the cluster's dashboard.")
 ]
 JobName = Annotated[str, typer.Argument(metavar="JOB", help="A job's id, or its run folder.")]
+Cluster = Annotated[
+    str | None, typer.Option(metavar="RAY", help="A cluster's dashboard URL or, on one of its nodes, `auto`.")
+]
 _DASHBOARD = "http://127.0.0.1:8265"
 
 
@@ -138,15 +141,74 @@ def evaluate(
 
 
 @app.command()
+def compare(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN RUN...", help="Each is tested against the first.")],
+    metric: Annotated[list[str] | None, typer.Option(help="May be repeated. By default the two main ones.")] = None,
+    system: Annotated[str, typer.Option(help="Such as first_stage.")] = "final",
+    form: Annotated[Literal["text", "markdown", "csv"], typer.Option("--format")] = "text",
+) -> None:
+    """One table over runs on the same test data, with paired tests over sessions, adjusted by Holm's method."""
+    from sessionrank.evaluation.table import comparison_csv, comparison_text
+
+    rows = sessionrank.compare(runs, metric or (), system)
+    typer.echo(comparison_csv(rows) if form == "csv" else comparison_text(rows, form == "markdown"), nl=False)
+
+
+@app.command()
 def serve(
     models: Annotated[list[str], typer.Argument(metavar="[NAME=]MODEL...", help="Model or run folders.")],
     host: Annotated[str, typer.Option(help="Any but loopback needs SESSIONRANK_API_KEY.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
+    address: Cluster = None,
+    replicas: Annotated[int, typer.Option(min=1, help="The fewest replicas.")] = 1,
+    max_replicas: Annotated[int | None, typer.Option(min=1, help="By default one for two cores.")] = None,
+    gpus: Annotated[float, typer.Option(min=0, max=1, help="The share of a GPU for each replica.")] = 0,
+    max_queue: Annotated[int, typer.Option(min=1, help="Requests that may wait for a model in a replica.")] = 256,
+    no_api_key: Annotated[bool, typer.Option("--no-api-key", help="Let anyone who reaches the host in.")] = False,
 ) -> None:
-    """Serve models over HTTP, until Ctrl-C."""
-    from sessionrank.serving.server import serve
+    """Serve models over HTTP: here until Ctrl-C, or on a cluster for good."""
+    from sessionrank.serving import server
+    from sessionrank.serving.options import Options
 
-    serve(models, host, port)
+    options = Options(
+        replicas=replicas, max_replicas=max_replicas, gpus=gpus, max_queue=max_queue, no_api_key=no_api_key
+    )
+    if not address:
+        return server.serve_here(models, host, port, options)
+    from sessionrank.serving import remote
+
+    server.require_key(host, options)
+    if remote.is_dashboard(address):
+        given = {"host": host, "port": port} | options.model_dump(exclude_defaults=True)
+        flags = [
+            f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}") for name, value in given.items()
+        ]
+        return typer.echo(remote.run_on_head(address, ["serve", *models, *flags], models), err=True)
+    with remote.connected(address):
+        return server.serve_on_cluster(models, host, port, options)
+
+
+@app.command()
+def promote(
+    model: Annotated[str | None, typer.Argument(metavar="[NAME=]MODEL", help="With --rollback, only [NAME].")] = None,
+    rollback: Annotated[bool, typer.Option("--rollback", help="Go back to the model before.")] = False,
+    port: Annotated[int | None, typer.Option(help="Picks one of several services on this machine.")] = None,
+    address: Cluster = None,
+) -> None:
+    """Move a running service to another model, with no restart."""
+    from sessionrank.serving import promotion
+
+    if not address:
+        return typer.echo(promotion.promote_here(model, rollback, port))
+    from sessionrank.serving import remote
+
+    if remote.is_dashboard(address):
+        words = [model] if model else []
+        return typer.echo(
+            remote.run_on_head(address, ["promote", *words, *["--rollback"] * rollback], [] if rollback else words)
+        )
+    with remote.connected(address):
+        return typer.echo(promotion.promote_on_cluster(model, rollback))
 
 
 @app.command()
@@ -189,6 +251,8 @@ def _show_metrics(metrics: dict[str, Any]) -> None:
 def main() -> None:
     try:
         app()
-    except (SessionRankError, OSError) as error:
-        typer.echo(f"error: {error}", err=True)
+    except Exception as error:
+        if not (plain := error if isinstance(error, OSError) else user_error(error)):
+            raise
+        typer.echo(f"error: {getattr(plain, 'cause', plain)}", err=True)  # a worker's error holds its traceback
         sys.exit(1)

@@ -2,18 +2,20 @@
 
 import math
 from collections import Counter
+from unittest.mock import patch
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sessionrank_models.arrays import Ragged
+from sessionrank_models.recommend import catalogue
 from sessionrank_models.recommend.baselines import SessionKnnConfig
 from sessionrank_models.recommend.index import SessionIndex
 from sessionrank_models.recommend.prefixes import Examples, Prefixes
 from sessionrank_models.recommend.recommender import Recommender
-from sessionrank_models.recommend.scores import DenseScores
 
 ITEMS = 12
 session = st.lists(st.integers(0, ITEMS - 1), min_size=1, max_size=8)
@@ -92,9 +94,14 @@ def test_session_knn(past, prefix):
     assert ranking["session_knn"].top(5)[0].tolist() == [np.argsort(-scores)[:5].tolist()]
 
 
-@given(st.integers(0, 1000), st.integers(1, 300))
-def test_top_k_is_a_full_sort(seed, k):
-    matrix = np.random.default_rng(seed).integers(40, size=(3, 300)).astype(np.float32)
-    items, scores = DenseScores(matrix).top(k)
+@given(st.integers(0, 1000), st.integers(1, 300), st.sampled_from([1, 20]), st.booleans())
+def test_top_k_is_a_full_sort_with_and_without_the_rough_scan(seed, k, count, fast_bytes):
+    """Whole numbers make the products exact. Crowded around one vector, they differ by less than a byte can tell."""
+    random = np.random.default_rng(seed)
+    vectors = (random.integers(-900, 900, size=8) + random.integers(-9, 9, size=(2000, 8))).astype(np.float32)
+    queries = random.integers(-300, 300, size=(count, 8)).astype(np.float32) * (seed % 7 > 0)
+    with patch.object(catalogue, "has_fast_bytes", return_value=fast_bytes):
+        items, scores = catalogue.Catalogue(torch.from_numpy(vectors)).top(queries, k)
+    matrix = queries @ vectors.T
     assert items.tolist() == np.argsort(matrix, kind="stable")[:, ::-1][:, :k].tolist()
     assert (scores == np.take_along_axis(matrix, items, 1)).all()

@@ -49,7 +49,7 @@ def popularity_scores(prefixes: Prefixes, popularity: Popularity) -> SparseScore
 def repeat_scores(prefixes: Prefixes, popularity: Popularity) -> SparseScores:
     """The session's own items, by count and then by recency."""
     clicks = prefixes.rows()
-    last = clicks.find(clicks, len(popularity.order))
+    last = clicks.find(clicks)
     counts = np.bincount(last, minlength=len(last))
     clicks_after = prefixes.lengths[clicks.rows] - 1 - (last - clicks.offsets[clicks.rows])
     own = counts > 0
@@ -84,7 +84,7 @@ def _similar_sessions(
     sessions = len(set_offsets) - 1
     best, similarity = np.zeros((len(start), count), np.int32), np.zeros((len(start), count))
     anchors = np.zeros((len(start), count), np.int32)
-    shared, anchor, met = np.zeros(sessions), np.zeros(sessions, np.int32), np.empty(sessions, np.int32)
+    shared, anchor, met = np.zeros(sessions), np.empty(sessions, np.int32), np.empty(sessions, np.int32)
     for row in range(len(start)):
         found = distinct = 0
         for at in range(end[row] - 1, start[row] - 1, -1):
@@ -126,7 +126,7 @@ def _vote(
     for session in best.ravel():
         most += session_offsets[session + 1] - session_offsets[session]
     offsets, items, votes = np.zeros(len(best) + 1, np.int64), np.empty(most, np.int32), np.zeros(most)
-    after, voted = np.zeros(catalogue, np.int64), np.zeros(most)
+    after, voted = np.zeros(catalogue, np.int32), np.zeros(most)
     voter = np.full(most, -1, np.int32)
     for row in range(len(best)):
         stop = offsets[row]

@@ -77,24 +77,24 @@ class Shortlist:
     ) -> Self:  # fmt: skip
         """`vectors` are the items' embeddings at unit length, with no columns if the first stage has none."""
         clicks, everyone = prefixes.rows(), np.arange(len(prefixes))
-        own = clicks.distinct(index.items)
+        own = clicks.distinct()
         first_items, first_top = first_stage.top(min(config.from_model, index.items))
         knn_items, knn_top = knn.top(min(max(config.from_knn, 1), index.items))
         tops = Ragged.of_matrix(first_items), Ragged.of_matrix(knn_items[:, : config.from_knn].copy())
-        items = Ragged.union([*tops, own.take(everyone, config.from_session)], index.items)
+        items = Ragged.union([*tops, own.take(everyone, config.from_session)])
         rows, recent = items.rows, own.take(everyone, RECENT_ITEMS)
 
         def log_rank(top: Ragged) -> Array:
-            found = top.find(items, index.items)
+            found = top.find(items)
             return np.asarray(np.log1p(np.where(found < 0, 2 * top.offsets[1], found - top.offsets[rows])))
 
         first, votes, best_votes = first_stage.at(items), knn.at(items).clip(0), knn_top[:, 0].clip(0)
         first_best = first_top[:, 0].astype(np.float64)
-        last_click = clicks.find(items, index.items)
+        last_click = clicks.find(items)
         seen, last = last_click >= 0, clicks.values[clicks.offsets[1:] - 1]
-        repeats = np.bincount(clicks.find(clicks, index.items), minlength=len(clicks.values))
+        repeats = np.bincount(clicks.find(clicks), minlength=len(clicks.values))
         clicks_since = np.where(seen, clicks.offsets[rows + 1] - 1 - last_click, np.inf)
-        items_since = np.where(seen, own.offsets[rows + 1] - 1 - own.find(items, index.items), np.inf)
+        items_since = np.where(seen, own.offsets[rows + 1] - 1 - own.find(items), np.inf)
         count, of_items = np.where(seen, repeats[last_click], 0), statistics[items.values]
         singles = np.bincount(clicks.rows, repeats == 1, len(prefixes))
         novelty = np.log((singles + 0.5) / (clicks.lengths - singles + 1))  # Good-Turing odds of a new item
@@ -134,15 +134,17 @@ class Shortlist:
         walk = (items.offsets, items.values, recent.offsets, recent.values)
         features = np.concatenate(
             [
-                np.stack([*of_item.values(), *(seen * column for column in if_seen)], axis=1, dtype=np.float32),
-                np.stack(list(of_prefix.values()), axis=1, dtype=np.float32)[rows],
+                np.array([*of_item.values(), *(seen * column for column in if_seen)], np.float32).T,
+                np.array(list(of_prefix.values()), np.float32).T[rows],
                 of_items,
                 _similarities(*walk, vectors),
                 _co_occurrences(*walk, *vars(index.postings).values(), *vars(index.sessions).values()),
             ],
             axis=1,
         )
-        return cls(items, Lists(items.offsets, features, np.zeros(len(features), np.float32)), first_best)
+        return cls(
+            items, Lists(items.offsets, np.ascontiguousarray(features), np.zeros(len(features), np.float32)), first_best
+        )
 
 
 @kernel(fastmath=True)
@@ -183,7 +185,7 @@ def _co_occurrences(
     9: the most of them that it met in one session.
     """
     out = np.zeros((len(items), 10), np.float32)
-    after = np.zeros(len(posting_offsets) - 1, np.int64)  # one past each candidate's row
+    after = np.zeros(len(posting_offsets) - 1, np.int32)  # one past each candidate's row
     met_in, met_with = np.full(len(items), -1, np.int64), np.full(len(items), -1, np.int64)
     shared, shared_for = np.zeros(len(session_offsets), np.uint8), np.zeros(len(session_offsets), np.int32)
     visit = 0

@@ -18,7 +18,7 @@ class SessionIndex:
     @cached_property
     def sets(self) -> Ragged:
         """Each session's distinct items, in the order of their last click."""
-        return self.sessions.distinct(self.items)
+        return self.sessions.distinct()
 
     @cached_property
     def postings(self) -> Ragged:

@@ -1,5 +1,8 @@
 """Small layers that several next-item networks use."""
 
+from collections.abc import Callable
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -10,15 +13,31 @@ from sessionrank_models.recommend.sparse import Links
 from sessionrank_models.step import pad_rows
 
 
+class Derived(nn.Module):
+    """A module with a tensor that follows from its weights alone. Outside training it is computed once."""
+
+    _kept: Tensor | None = None
+
+    def derived(self, compute: Callable[[], Tensor]) -> Tensor:
+        if self.training or torch.is_grad_enabled():
+            return compute()
+        if self._kept is None:
+            self._kept = compute()
+        return self._kept
+
+    def train(self, mode: bool = True) -> Self:
+        self._kept = None
+        return super().train(mode)
+
+
 def tanh(x: Tensor) -> Tensor:
-    """Several times faster than `torch.tanh` on a CPU."""
-    return 2 * torch.sigmoid(2 * x) - 1
+    """On many rows, several times faster than `torch.tanh` on a CPU."""
+    return 2 * torch.sigmoid(2 * x) - 1 if x.numel() > 4096 else x.tanh()
 
 
 def mean(links: Links, rows: Tensor) -> Tensor:
     """[rows, d] -> [B, d]."""
-    weights = 1 / links.parts.diff()[links.target, None]
-    return sparse.spread(links, weights, rows[:, None])[:, 0]
+    return sparse.spread(links, links.even_weights, rows[:, None])[:, 0]
 
 
 def gru_states(cell: nn.GRUCell, batch: Batch, inputs: Tensor) -> list[Tensor]:

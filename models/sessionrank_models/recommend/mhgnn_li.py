@@ -15,7 +15,7 @@ from sessionrank_models.config import Space
 from sessionrank_models.recommend import sparse
 from sessionrank_models.recommend.batch import Batch
 from sessionrank_models.recommend.graphs import MAX_NODES, GraphSpec
-from sessionrank_models.recommend.layers import gru_states, mean, tanh
+from sessionrank_models.recommend.layers import Derived, gru_states, mean, tanh
 from sessionrank_models.recommend.network import Network, NetworkConfig
 from sessionrank_models.recommend.sparse import Links
 from sessionrank_models.step import Step, pad_rows
@@ -100,7 +100,7 @@ class HideConfig(HypergraphConfig):
     contrastive_weight: float = Field(0.0, ge=0)
 
 
-class ChunkLinear(nn.Module):
+class ChunkLinear(Derived):
     """A linear map of its own for each chunk: [rows, K * c] -> [rows, K * out]."""
 
     def __init__(self, chunks: int, inputs: int, outputs: int, bias: bool = False) -> None:
@@ -111,7 +111,8 @@ class ChunkLinear(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         # One product with a block-diagonal matrix is faster than K small ones.
-        return F.linear(rows, (self.weight[:, :, None] * self.diagonal).flatten(2).flatten(0, 1), self.bias)
+        matrix = self.derived(lambda: (self.weight[:, :, None] * self.diagonal).flatten(2).flatten(0, 1))
+        return F.linear(rows, matrix, self.bias)
 
 
 class HypergraphLayer(nn.Module):
@@ -215,7 +216,7 @@ class LineGraph(nn.Module):
         return total / (len(self.layers) + 1)
 
 
-class MhgnnLi(Network):
+class MhgnnLi(Network, Derived):
     config: HypergraphConfig
 
     def __init__(self, config: HypergraphConfig, items: int) -> None:
@@ -261,7 +262,7 @@ class MhgnnLi(Network):
     def _interest_members(self, batch: Batch, nodes: Tensor) -> Tensor:
         """[N, K]: whether a node is among its prefix's ⌊εn⌋ + 1 nearest to each interest's prototype."""
         table = self.items.weight
-        prototypes = table[:: -(-len(table) // PROTOTYPE_ROWS)].mean(0).view(nodes.shape[1:])
+        prototypes = self.derived(lambda: table[:: -(-len(table) // PROTOTYPE_ROWS)].mean(0)).view(nodes.shape[1:])
         nearness = (nodes * prototypes).sum(-1) / nodes.norm(dim=-1).clamp_(min=1e-12)
         prefix, counts = batch.nodes.target, batch.nodes.parts.diff()
         padded = nearness.new_full((len(counts), nodes.shape[1], self.config.max_length), -torch.inf)

@@ -6,23 +6,25 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from torch.nn import functional as F
 
 from sessionrank_models.arrays import Array
 from sessionrank_models.config import Config
 from sessionrank_models.recommend import baselines
 from sessionrank_models.recommend.baselines import SessionKnnConfig
 from sessionrank_models.recommend.batch import Batch
+from sessionrank_models.recommend.catalogue import Catalogue, VectorScores
 from sessionrank_models.recommend.features import Shortlist, ShortlistConfig, item_statistics
 from sessionrank_models.recommend.graphs import Graphs
 from sessionrank_models.recommend.index import SessionIndex
 from sessionrank_models.recommend.network import Network
 from sessionrank_models.recommend.prefixes import MAX_CLICKS, Prefixes
-from sessionrank_models.recommend.scores import DenseScores, Popularity, RerankedScores, Scores
+from sessionrank_models.recommend.scores import Popularity, RerankedScores, Scores
 from sessionrank_models.rerank.elm import Elm
 
 BASELINES = ("popularity", "repeat", "session_knn")
-_CHUNK_SCORES = 12_000_000
-"""Prefixes are scored in chunks whose score matrix has about this many entries."""
+CHUNK = 256
+"""So many prefixes are ranked at a time."""
 
 
 @dataclass
@@ -55,20 +57,19 @@ class Recommender:
     def unit_vectors(self) -> Array:
         if self.network is None:
             return np.empty((len(self.counts), 0), np.float32)
-        cosine = self.network.config.similarity == "cosine"
-        return (self.item_vectors if cosine else torch.nn.functional.normalize(self.item_vectors)).cpu().numpy()
+        vectors = self.catalogue.vectors
+        return vectors if self.network.config.similarity == "cosine" else F.normalize(torch.from_numpy(vectors)).numpy()
 
     @cached_property
-    def item_vectors(self) -> torch.Tensor:
+    def catalogue(self) -> Catalogue:
         assert self.network is not None
-        return self.network.embed(self.network.items.weight.detach())
+        return Catalogue(self.network.embed(self.network.items.weight.detach()))
 
     def chunks(self, prefixes: Prefixes) -> Iterator[tuple[Array, "Ranking"]]:
         """The rows of some prefixes at a time, and their scores."""
-        size = min(max(_CHUNK_SCORES // len(self.counts), 16), 512)
         for rows in (np.flatnonzero(prefixes.lengths > 0), np.flatnonzero(prefixes.lengths == 0)):
-            for first in range(0, len(rows), size):
-                chunk = rows[first : first + size]
+            for first in range(0, len(rows), CHUNK):
+                chunk = rows[first : first + CHUNK]
                 yield chunk, Ranking(self, prefixes.take(chunk).last(MAX_CLICKS))
 
     def top(self, prefixes: Prefixes, systems: Sequence[str], k: int) -> dict[str, tuple[Array, Array]]:
@@ -111,8 +112,8 @@ class Ranking:
             return self[model.config.model_dump()["name"]]
         graphs = Graphs.build(self.prefixes, model.network.config.graphs, model.index)
         with torch.inference_mode():
-            queries = model.network.queries(Batch.of(graphs, model.index, model.item_vectors.device))
-            return DenseScores((queries @ model.item_vectors.T).cpu().numpy())
+            queries = model.network.queries(Batch.of(graphs, model.index, model.network.items.weight.device))
+        return VectorScores(queries.cpu().numpy(), model.catalogue)
 
     @cached_property
     def shortlist(self) -> Shortlist:

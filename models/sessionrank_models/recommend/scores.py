@@ -18,17 +18,6 @@ class Scores(ABC):
         """The scores of each prefix's given items, flat like `items.values`."""
 
 
-@dataclass(frozen=True)
-class DenseScores(Scores):
-    matrix: Array
-
-    def top(self, k: int) -> tuple[Array, Array]:
-        return _dense_top(self.matrix, k)
-
-    def at(self, items: Ragged) -> Array:
-        return self.matrix[items.rows, items.values]
-
-
 class Popularity:
     """The catalogue in a strict order: by clicks, and among equals the newer item first."""
 
@@ -52,7 +41,7 @@ class SparseScores(Scores):
         return _sparse_top(self.items.offsets, self.items.values, self._untied(), rest.order, rest.scores, k)
 
     def at(self, items: Ragged) -> Array:
-        found = self.items.find(items, len(self.popularity.order))
+        found = self.items.find(items)
         return np.where(found < 0, self.popularity.scores[items.values], np.append(self._untied(), 0)[found])
 
     def _untied(self) -> Array:
@@ -73,30 +62,14 @@ class RerankedScores(Scores):
     def top(self, k: int) -> tuple[Array, Array]:
         items, values = self.shortlist, self.values
         if k > items.lengths.min():
-            items = Ragged.union([items, Ragged.of_matrix(self.first_stage.top(k)[0])], len(self.popularity.order))
+            items = Ragged.union([items, Ragged.of_matrix(self.first_stage.top(k)[0])])
             values = self.at(items)
         return _sparse_top(items.offsets, items.values, values, self.popularity.order, self.popularity.scores, k)
 
     def at(self, items: Ragged) -> Array:
-        found = self.shortlist.find(items, len(self.popularity.order))
+        found = self.shortlist.find(items)
         ceiling = np.minimum.reduceat(self.values, self.shortlist.offsets[:-1]) - 1 - self.first_best
         return np.where(found < 0, ceiling[items.rows] + self.first_stage.at(items), self.values[found])
-
-
-@kernel()
-def _dense_top(matrix: Array, k: int) -> tuple[Array, Array]:
-    best = np.zeros((len(matrix), k), np.int32)
-    scores = np.full((len(matrix), k), -np.inf, np.float32)
-    for row in range(len(matrix)):
-        for first in range(0, matrix.shape[1], 64):
-            block, floor, any_better = matrix[row, first : first + 64], scores[row, -1], np.int32(0)
-            for at in range(len(block)):  # vectorised, and most blocks end here
-                any_better |= np.int32(block[at] >= floor)
-            if any_better:
-                for at in range(len(block)):
-                    if block[at] >= floor:
-                        insert_sorted(best[row], scores[row], first + at, block[at])
-    return best, scores
 
 
 @kernel()

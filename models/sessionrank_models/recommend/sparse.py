@@ -4,7 +4,9 @@ PyG computes them on a GPU. On a CPU it would copy a vector for every link, so N
 a test holds the two equal.
 """
 
+import threading
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, cast
 
 import numba
@@ -13,6 +15,9 @@ import torch
 from torch import Tensor
 
 from sessionrank_models.arrays import Array, kernel
+
+_PARALLEL_SIZE = 4096
+_this_thread = threading.local()
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,11 @@ class Links:
     targets: int
     parts: Tensor
     """Offsets into the links. Two parts share no source and no target, so threads can take one each."""
+
+    @cached_property
+    def even_weights(self) -> Tensor:
+        """[links, 1]: one over the size of each link's part, where the parts are the targets."""
+        return cast(Tensor, 1 / self.parts.diff()[self.target, None])
 
     @property
     def reverse(self) -> "Links":
@@ -39,7 +49,7 @@ def dots(links: Links, source: Tensor, target: Tensor) -> Tensor:
     """[sources, K, c], [targets, K, c] -> [links, K]: the dot product of each link's two ends."""
     source, target = source.float(), target.float()
     if uses_kernels(source):
-        return cast(Tensor, _Dots.apply(links, source.contiguous(), target.contiguous()))
+        return _apply(_Dots, links, source.contiguous(), target.contiguous())
     return (source[links.source] * target[links.target]).sum(-1)
 
 
@@ -47,7 +57,7 @@ def spread(links: Links, weights: Tensor, source: Tensor) -> Tensor:
     """[links, K], [sources, K, c] -> [targets, K, c]: for each target, the weighted sum of its sources."""
     weights, source = weights.float(), source.float()
     if uses_kernels(source):
-        return cast(Tensor, _Spread.apply(links, weights.contiguous(), source.contiguous()))
+        return _apply(_Spread, links, weights.contiguous(), source.contiguous())
     from torch_geometric.utils import scatter  # takes seconds to import, which a CPU need not pay
 
     return cast(Tensor, scatter(weights[..., None] * source[links.source], links.target, 0, links.targets))
@@ -56,20 +66,34 @@ def spread(links: Links, weights: Tensor, source: Tensor) -> Tensor:
 def softmax(links: Links, scores: Tensor, present: Tensor) -> Tensor:
     """[links, K] -> [links, K]: a softmax over the links into each target, of those that are `present`."""
     if uses_kernels(scores):
-        return cast(Tensor, _Softmax.apply(links, scores.contiguous(), present))
+        return _apply(_Softmax, links, scores.contiguous(), present)
     from torch_geometric.utils import softmax
 
     return cast(Tensor, softmax(scores.masked_fill(~present, -1e30), links.target, None, links.targets) * present)
 
 
+def _apply(function: Any, *inputs: Any) -> Tensor:
+    """On one short prefix, autograd's bookkeeping would take longer than the kernel."""
+    return cast(
+        Tensor, function.apply(*inputs) if torch.is_grad_enabled() else function.forward(_Unrecorded(), *inputs)
+    )
+
+
+class _Unrecorded:
+    def save_for_backward(self, *tensors: Tensor) -> None:
+        pass
+
+
 def _call(function: Any, shape: tuple[int, ...], *tensors: Tensor) -> Tensor:
-    out = torch.zeros(shape)
-    threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-    if torch.get_num_threads() != threads:  # Numba's first call sizes the OpenMP pool, which torch shares
-        torch.set_num_threads(threads)
-    function(out.numpy(), *(tensor.detach().numpy() for tensor in tensors))
-    return out
+    out, threads = np.zeros(shape, np.float32), torch.get_num_threads()
+    wanted = min(threads, numba.config.NUMBA_NUM_THREADS) if out.size > _PARALLEL_SIZE else 1
+    if getattr(_this_thread, "pool", None) != wanted:
+        numba.set_num_threads(wanted)
+        _this_thread.pool = wanted
+        if torch.get_num_threads() != threads:  # Numba's first call sizes the OpenMP pool, which torch shares
+            torch.set_num_threads(threads)
+    function(out, *[tensor.numpy(force=True) for tensor in tensors])
+    return torch.from_numpy(out)
 
 
 class _Dots(torch.autograd.Function):

@@ -33,7 +33,7 @@ class Lists:
 
     @cached_property
     def lengths(self) -> Array:
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     @property
     def places(self) -> Array:
@@ -46,7 +46,7 @@ class Lists:
 
     def spread(self, values: Array) -> Array:
         """[lists] -> [rows]."""
-        return np.repeat(values, self.lengths, axis=0)
+        return values.repeat(self.lengths, axis=0)
 
     @staticmethod
     def gains(labels: Array) -> Array:
@@ -69,6 +69,9 @@ class Lists:
 
     def pieces(self, rows: int) -> Iterator["Lists"]:
         """Views of whole lists, of about so many rows each."""
+        if 0 < len(self.labels) <= rows:
+            yield self
+            return
         bounds = np.searchsorted(self.offsets, [*range(0, len(self.labels), rows), len(self.labels)])
         for first, stop in pairwise(np.unique(bounds)):
             low, high = self.offsets[first], self.offsets[stop]

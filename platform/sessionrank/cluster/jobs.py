@@ -45,10 +45,16 @@ class Jobs:
     def __init__(self, client: JobSubmissionClient) -> None:
         self._client = client
 
-    def start(self, words: Sequence[str], folder: Path | None = None, metadata: Mapping[str, str] = {}) -> str:
+    def start(
+        self,
+        words: Sequence[str],
+        folder: Path | None = None,
+        metadata: Mapping[str, str] = {},
+        variables: Mapping[str, str] = {},
+    ) -> str:
         """Run `sessionrank WORDS` on the head, in a copy of `folder`. Returns the job's id."""
         shipped = code_environment() | ({"working_dir": str(folder)} if folder else {})
-        shipped["env_vars"][SUBMITTED] = "1"
+        shipped["env_vars"] |= {SUBMITTED: "1", **variables}
         command = shlex.join(["python", "-m", "sessionrank.cluster.entry", *words])
         return self._client.submit_job(entrypoint=command, runtime_env=shipped, metadata=dict(metadata))
 

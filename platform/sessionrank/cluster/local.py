@@ -1,5 +1,6 @@
 """A private Ray on this machine: on loopback, behind a token, silent, and gone when the work ends."""
 
+import json
 import logging
 import os
 import secrets
@@ -7,16 +8,20 @@ import site
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from sessionrank.cluster.warden import guarding
-from sessionrank.errors import SessionRankError, user_error
+from sessionrank.errors import user_error
 from sessionrank.progress import Progress
 
+CONTACT = "contact.json"
+_ROOT, _PREFIX = Path("/tmp"), "sessionrank-"  # socket paths are too short for a deep TMPDIR
+Settings = Callable[[Path], Mapping[str, str]]
 _SETTINGS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this is what binds Ray to loopback
     "RAY_AUTH_MODE": "token",  # Serve replicas open a port on every interface regardless
@@ -40,29 +45,72 @@ SPEED_SETTINGS = {
 
 
 @contextmanager
-def ray_session(progress: Progress | None = None) -> Iterator[None]:
-    """Use the Ray that this process is connected to, or else a private one. Workers' errors come out plain."""
+def ray_session(progress: Progress | None = None, settings: Settings = lambda folder: {}) -> Iterator[Path | None]:
+    """Use the Ray that this process is connected to, or else a private one. Workers' errors come out plain.
+
+    It gives a private Ray's folder, which only this user can read, and `settings` its further variables.
+    """
     with ExitStack() as stack:
+        private = None
         if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():
             with (progress or Progress(quiet=True)).stage("Starting Ray"):
-                stack.enter_context(_private_ray())
+                private = stack.enter_context(_private_ray(settings))
         try:
-            yield
+            yield private
         except Exception as error:
             if plain := user_error(error):
-                raise SessionRankError(str(plain)) from None
+                raise type(plain)(str(plain)) from None
             raise
 
 
+def contact_details() -> dict[str, Any]:
+    """What another process needs in order to join this one's private Ray. It belongs in that Ray's `CONTACT` file."""
+    import ray
+
+    return {"address": ray.get_runtime_context().gcs_address, "token": _SETTINGS["RAY_AUTH_TOKEN"], "pid": os.getpid()}
+
+
+def local_contacts() -> dict[Path, dict[str, Any]]:
+    """This user's private Rays that may be joined, by their folders."""
+    own = (folder for folder in _ROOT.glob(f"{_PREFIX}*") if _is_own(folder) and (folder / CONTACT).exists())
+    contacts = {folder: json.loads((folder / CONTACT).read_text()) for folder in own}
+    return {folder: contact for folder, contact in contacts.items() if psutil.pid_exists(contact["pid"])}
+
+
 @contextmanager
-def _private_ray() -> Iterator[None]:
-    # Socket paths are limited to about 100 characters, which rules out a deep TMPDIR.
-    folder = tempfile.mkdtemp(prefix="sessionrank-", dir="/tmp")
-    with (
-        guarding(folder),
-        environment(SPEED_SETTINGS | dict(os.environ) | _SETTINGS),
-        silenced(),
-    ):
+def attached(contact: Mapping[str, Any]) -> Iterator[None]:
+    with _closed_ray({"RAY_AUTH_TOKEN": contact["token"]}) as ray:
+        ray.init(contact["address"], log_to_driver=False, configure_logging=False)
+        yield
+
+
+def _is_own(folder: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return folder.lstat().st_uid == os.getuid()
+    return False
+
+
+@contextmanager
+def _private_ray(settings: Settings) -> Iterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=_ROOT))
+    with guarding(str(folder)), _closed_ray(settings(folder)) as ray:
+        with environment(_private_home(folder)):
+            ray.init(
+                address="local",
+                num_cpus=_usable_cpus(),
+                include_dashboard=False,
+                log_to_driver=False,
+                configure_logging=False,
+                object_store_memory=_object_store_bytes(),
+                _temp_dir=str(folder),
+            )
+        yield folder
+
+
+@contextmanager
+def _closed_ray(settings: Mapping[str, str]) -> Iterator[Any]:
+    """The `ray` module, set to loopback and a token. It is shut down afterwards."""
+    with environment(SPEED_SETTINGS | dict(os.environ) | _SETTINGS | dict(settings)), silenced():
         import ray
         from ray._private import ray_constants
         from ray._private.authentication_test_utils import reset_auth_token_state
@@ -71,17 +119,7 @@ def _private_ray() -> Iterator[None]:
         ray_constants.ENABLE_RAY_CLUSTER = False
         reset_auth_token_state()
         try:
-            with environment(_private_home(Path(folder))):
-                ray.init(
-                    address="local",
-                    num_cpus=_usable_cpus(),
-                    include_dashboard=False,
-                    log_to_driver=False,
-                    configure_logging=False,
-                    object_store_memory=_object_store_bytes(),
-                    _temp_dir=folder,
-                )
-            yield
+            yield ray
         finally:
             ray.shutdown()
 

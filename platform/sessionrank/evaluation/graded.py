@@ -1,7 +1,10 @@
 """Metrics of lists with graded labels. Among equal scores the less relevant row counts as ranked first."""
 
+from typing import Any
+
 import numpy as np
 
+from sessionrank.evaluation.examples import sample_rows
 from sessionrank_models.arrays import Array
 from sessionrank_models.rerank.lists import Lists
 
@@ -17,6 +20,16 @@ def has_relevant(lists: Lists, relevant_from: float) -> Array:
 def counted_order(lists: Lists, scores: Array) -> Array:
     """The rows, with each list's best first."""
     return np.lexsort((lists.labels, -scores, lists.spread(np.arange(len(lists)))))
+
+
+def sample_rankings(lists: Lists, scores: Array, given: Array, names: Array) -> list[dict[str, Any]]:
+    """The top of a few lists, with each row's label. `given` describes each list, and `names` each row."""
+    order = counted_order(lists, scores)
+    tops = {at: order[slice(*lists.offsets[at : at + 2])][:10] for at in sample_rows(len(lists))}
+    return [
+        {"given": [str(given[at])], "ranked": [[str(names[row]), float(lists.labels[row])] for row in rows]}
+        for at, rows in tops.items()
+    ]
 
 
 def list_metrics(

@@ -38,6 +38,13 @@ def means(figures: Figures, where: Array | slice = slice(None)) -> dict[str, dic
     }
 
 
+def sliced(figures: Figures, masks: Mapping[str, Array]) -> dict[str, Any]:
+    return {
+        name: {"examples": int(where.sum()), "systems": means(figures, where) if where.any() else {}}
+        for name, where in masks.items()
+    }
+
+
 def summarise(figures: Figures, groups: Array) -> dict[str, Any]:
     """Means over examples, and 95% intervals from a bootstrap over their groups (sessions or queries)."""
     _, group = np.unique(groups, return_inverse=True)

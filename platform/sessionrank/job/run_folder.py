@@ -11,7 +11,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from sessionrank import storage
-from sessionrank.errors import SessionRankError
+from sessionrank.errors import SessionRankError, StoreError
 from sessionrank.job.schema import Job
 from sessionrank.job.settings import PATH_KEYS, flattened
 from sessionrank.tuning.config import TuneConfig
@@ -74,9 +74,9 @@ def claim(path: Path, job: Job, inputs: Mapping[str, str]) -> Iterator[RunFolder
             write_job(held / "job.yaml", job)
         try:
             yield folder
-        except SessionRankError:
+        except SessionRankError as error:
             # A job that was refused before it trained leaves the folder free for the corrected one.
-            if not _holds_work(folder):
+            if not (isinstance(error, StoreError) or _holds_work(folder)):
                 own = [folder.prepared, folder.checkpoints, folder.trials, held / "tensorboard", held / "job.yaml"]
                 for part in [held] if is_new and not storage.is_remote(held) else [*own, identity]:
                     storage.remove(part)

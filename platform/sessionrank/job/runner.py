@@ -10,6 +10,7 @@ from typing import Any
 from sessionrank import storage
 from sessionrank.cluster.local import ray_session
 from sessionrank.errors import SessionRankError
+from sessionrank.evaluation.report import REPORT, write_report
 from sessionrank.job.run_folder import RunFolder, claim, write_job
 from sessionrank.job.schema import Job, load_job
 from sessionrank.progress import Progress
@@ -48,8 +49,16 @@ def run(
                 metrics = _run_stages(checked, folder, progress)
             timing = {"total_seconds": time.perf_counter() - started, "stages": progress.seconds}
             metrics["timing"] = metrics.get("timing", {}) | timing
-            storage.write_json(folder.metrics, {"task": checked.task} | metrics)
-        return Run(storage.path_of(out), checked, storage.read_json(folder.metrics))
+            _publish(folder.path, {"task": checked.task} | metrics, checked)
+        metrics = storage.read_json(folder.metrics)
+        if not (folder.path / REPORT).exists():
+            write_report(folder.path, metrics, checked.model_dump(mode="json"))
+        return Run(storage.path_of(out), checked, metrics)
+
+
+def _publish(folder: Path, metrics: dict[str, Any], job: Job) -> None:
+    write_report(folder, metrics, job.model_dump(mode="json"))
+    storage.write_json(folder / "metrics.json", metrics)
 
 
 def check_job(job: Job) -> dict[str, str]:
@@ -109,5 +118,5 @@ def evaluate(
         "timing": {"total_seconds": time.perf_counter() - started},
     }
     if result:
-        storage.write_json(result, metrics)
+        _publish(result.parent, metrics, job)
     return metrics

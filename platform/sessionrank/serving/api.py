@@ -1,76 +1,140 @@
-"""The HTTP routes, as a FastAPI application over loaded models."""
+"""The HTTP routes of a service, as a FastAPI application. None of them names a path or changes anything."""
 
-import os
 import secrets
+import time
+from asyncio import CancelledError
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Annotated, Any
+from typing import Any, get_args
 
-from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import Response
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic_core import to_json
+from starlette.requests import ClientDisconnect
+from typing_extensions import TypedDict
 
 from sessionrank.errors import SessionRankError
-from sessionrank.serving.model import MAX_REQUEST_BYTES, Model, Reply, validated
+from sessionrank.serving.batching import Batcher, OverloadedError
+from sessionrank.serving.model import MAX_REQUEST_BYTES, Reply, validated
+from sessionrank.serving.options import key_digest
+from sessionrank.serving.service import Service
+from sessionrank.tasks import TaskName, get_task
 
-API_KEY = "SESSIONRANK_API_KEY"
+_TOO_LARGE = f"a request may have at most {MAX_REQUEST_BYTES:,} bytes"
+_REFUSALS = {
+    401: "The API key is missing or wrong",
+    404: "No such model is served",
+    413: "The body is too large",
+    422: "The request is malformed, or past a limit",
+    503: "The queue is full; try again after `Retry-After` seconds",
+}
 
 
-def build_api(models: Mapping[str, Model[Any]]) -> FastAPI:
-    """There is a ranking route for each task among the models."""
-    api = FastAPI(title="sessionrank")
-    guard = [Depends(_require_key)] if os.environ.get(API_KEY) else []
+class Refusal(TypedDict):
+    detail: str
+
+
+def build_api(service: Service, api_key: str | None, metrics: Callable[[], Awaitable[bytes]]) -> FastAPI:
+    """`api_key` is a `key_digest`."""
+    api = FastAPI(title="sessionrank", version="1", description="Next-item recommendation, search and re-ranking.")
+    guarded: dict[str, Any] = {"security": [{"key": []}]} if api_key else {}
+    refusals: Any = {status: {"model": Refusal, "description": text} for status, text in _REFUSALS.items()}
+
+    def authorise(http: Request) -> None:
+        if api_key:
+            scheme, _, given = http.headers.get("authorization", "").partition(" ")
+            if scheme.lower() != "bearer" or not secrets.compare_digest(key_digest(given), api_key):
+                challenge = {"WWW-Authenticate": "Bearer"}
+                raise HTTPException(401, "send the API key as `Authorization: Bearer KEY`", challenge)
+
+    for task in get_args(TaskName):  # a promotion may bring any task
+        schema = _inlined(get_task(task).model.request_type.model_json_schema())
+        content = {"application/json": {"schema": schema, "example": schema["examples"][0]}}
+        extra = guarded | {"requestBody": {"required": True, "content": content}}
+        route = _route(service, task, authorise)
+        api.post(f"/v1/{task}", name=task, response_model=Reply, responses=refusals, openapi_extra=extra)(route)
+
+    @api.get("/v1/models", responses={401: refusals[401]}, openapi_extra=guarded)
+    async def list_models(http: Request) -> dict[str, list[dict[str, str]]]:
+        authorise(http)
+        models = ((name, batcher.model) for name, batcher in service.batchers.items())
+        return {"models": [{"name": name, "task": m.folder.task, "version": m.version} for name, m in models]}
 
     @api.get("/healthz")
     async def health() -> dict[str, str]:
+        """The replica is alive."""
         return {"status": "ok"}
 
-    @api.get("/v1/models", dependencies=guard)
-    async def list_models() -> dict[str, list[dict[str, str]]]:
-        return {"models": [{"name": name, "task": m.folder.task, "version": m.version} for name, m in models.items()]}
+    @api.get("/readyz", responses={503: {"model": Refusal, "description": "The service is shutting down"}})
+    async def readiness() -> dict[str, str]:
+        """Its models are loaded, and it wants requests."""
+        if service.draining:
+            raise HTTPException(503, "shutting down")
+        return {"status": "ready"}
 
-    for task in sorted({model.folder.task for model in models.values()}):
-        of_task = {name: model for name, model in models.items() if model.folder.task == task}
-        schema = next(iter(of_task.values())).request_type.model_json_schema()
-        body = {"requestBody": {"required": True, "content": {"application/json": {"schema": _inlined(schema)}}}}
-        api.post(f"/v1/{task}", name=task, dependencies=guard, response_model=Reply, openapi_extra=body)(
-            _route(of_task)
-        )
+    page: Any = {200: {"content": {"text/plain": {}}}, 401: refusals[401]}
+
+    @api.get("/metrics", response_class=Response, responses=page, openapi_extra=guarded)
+    async def prometheus(http: Request) -> Response:
+        """The metrics of all replicas."""
+        authorise(http)
+        return Response(await metrics(), media_type=CONTENT_TYPE_LATEST)
+
+    api.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     return api
 
 
-def _route(models: Mapping[str, Model[Any]]) -> Callable[[Request], Awaitable[Response]]:
-    default = next(iter(models))
+def _route(
+    service: Service, task: str, authorise: Callable[[Request], None]
+) -> Callable[[Request], Awaitable[Response]]:
+    request_type = get_task(task).model.request_type
 
     async def rank(http: Request) -> Response:
+        started, name, status, fallback = time.perf_counter(), "", 500, False
         try:
-            request = validated(models[default].request_type, await _body(http))
-            name = request.model or default
-            if name not in models:
-                raise HTTPException(404, f"no such model; this route has {', '.join(models)}")
-            models[name].check(request)
-        except SessionRankError as error:
-            raise HTTPException(422, str(error)) from None
-        (reply,) = models[name].answer([request])
-        return Response(to_json(reply | {"model": name}), media_type="application/json")
+            authorise(http)
+            try:
+                request = validated(request_type, await _body(http))
+                name, batcher = _chosen(service.batchers, task, request.model)
+                batcher.model.check(request)
+                reply = await batcher.submit(request)
+            except SessionRankError as error:
+                raise HTTPException(422, str(error)) from None
+            except OverloadedError as error:
+                raise HTTPException(503, str(error), {"Retry-After": "1"}) from None
+            status, fallback = 200, "fallback" in reply
+            return Response(to_json(reply | {"model": name}), media_type="application/json")
+        except HTTPException as refusal:
+            status = refusal.status_code
+            raise
+        except CancelledError:
+            status = 499
+            raise
+        finally:
+            service.monitor.record(task, name, status, time.perf_counter() - started, fallback)
 
     return rank
 
 
+def _chosen(batchers: Mapping[str, Batcher], task: str, wanted: str | None) -> tuple[str, Batcher]:
+    names = [name for name, batcher in batchers.items() if batcher.model.folder.task == task]
+    if not names or (wanted and wanted not in names):
+        raise HTTPException(404, f"no such model; this route has {', '.join(names) or 'none'}")
+    return wanted or names[0], batchers[wanted or names[0]]
+
+
 async def _body(http: Request) -> bytearray:
+    if (declared := http.headers.get("content-length", "")).isdecimal() and int(declared) > MAX_REQUEST_BYTES:
+        raise HTTPException(413, _TOO_LARGE)
     body = bytearray()
-    async for chunk in http.stream():
-        body += chunk
-        if len(body) > MAX_REQUEST_BYTES:
-            raise HTTPException(413, f"a request may have at most {MAX_REQUEST_BYTES:,} bytes")
+    try:
+        async for chunk in http.stream():
+            body += chunk
+            if len(body) > MAX_REQUEST_BYTES:
+                raise HTTPException(413, _TOO_LARGE)
+    except ClientDisconnect:
+        raise HTTPException(499, "the client has gone") from None
     return body
-
-
-async def _require_key(
-    given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
-) -> None:
-    if not given or not secrets.compare_digest(given.credentials.encode(), os.environ[API_KEY].encode()):
-        raise HTTPException(401, "send the API key as `Authorization: Bearer KEY`", {"WWW-Authenticate": "Bearer"})
 
 
 def _inlined(schema: Any, definitions: Mapping[str, Any] | None = None) -> Any:

@@ -1,8 +1,10 @@
 """`predict`: a file of requests to a file of replies, in the same order."""
 
 import codecs
+import time
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +13,22 @@ import pyarrow.parquet as pq
 from pydantic_core import to_json
 
 from sessionrank import storage
+from sessionrank.data.logs.parquet import open_parquet
 from sessionrank.data.logs.source import open_bytes, reading
 from sessionrank.errors import SessionRankError
-from sessionrank.serving.model import MAX_K, MAX_REQUEST_BYTES, Model, Reply, Request, load
+from sessionrank.serving.model import MAX_K, MAX_REQUEST_BYTES, Model, Reply, load
+from sessionrank.serving.model_folder import ModelFolder
+from sessionrank.tasks import get_task
 
+LOCAL_SECONDS = 20.0
+"""Work that this process would finish within so long does not wait for Ray to start."""
+PIECE_SECONDS = 4.0
+WINDOW_BYTES = 256 << 20
+"""Ray Data is handed about this much of the input at a time."""
+FIRST_BATCH = 64
 BATCH = 2048
+_Line = tuple[str, bytes | dict[str, Any]]
+"""Where a request stands in the file, and the request."""
 _REPLY_COLUMNS = {
     "items": pa.list_(pa.string()),
     "scores": pa.list_(pa.float64()),
@@ -38,31 +51,82 @@ def predict(model: storage.PathLike, requests: storage.PathLike, out: storage.Pa
         raise SessionRankError(f"k must be from 1 to {MAX_K}")
     if not source.is_file():
         raise SessionRankError(f"{source}: no such file")
-    if target.is_dir() or (target.exists() and target.samefile(source)):
+    if target.is_dir() or str(target) == str(source) or _is_link_to(target, source):
         raise SessionRankError(f"{target} is {'a folder' if target.is_dir() else 'the input'}; choose another --out")
     loaded: Model[Any] = load(model)
-    parsed = _requests(loaded, source, k)
-    batches = (loaded.answer(batch) for batch in iter(lambda: list(islice(parsed, BATCH)), []))
+    batches = _answers(loaded, source, k)
     with storage.publishing(target) as draft:
         return _write_parquet(draft, batches) if target.suffix.lower() == ".parquet" else _write_lines(draft, batches)
 
 
-def _requests(model: Model[Any], path: Path, k: int | None) -> Iterator[Request]:
-    for place, raw in _read(path):
+def _is_link_to(target: Path, source: Path) -> bool:
+    return not (storage.is_remote(target) or storage.is_remote(source)) and target.exists() and target.samefile(source)
+
+
+def _answers(model: Model[Any], source: Path, k: int | None) -> Iterator[list[Reply]]:
+    """The first requests show how long the rest would take here."""
+    lines, answer = _read(source), partial(_answer, source=source, k=k)
+    yield answer(model, list(islice(lines, FIRST_BATCH)))  # pays for what is loaded on first use
+    started, timed = time.perf_counter(), list(islice(lines, FIRST_BATCH))
+    replies = answer(model, timed)
+    rate = max(len(timed), 1) / (time.perf_counter() - started)
+    yield replies
+    ahead = list(_within(lines, WINDOW_BYTES))
+    if len(ahead) < rate * LOCAL_SECONDS:
+        yield from (answer(model, batch) for batch in _batches(chain(ahead, lines), BATCH))
+        return
+    from sessionrank.cluster.datasets import Pieces
+    from sessionrank.cluster.local import ray_session
+
+    with ray_session():
+        while ahead:
+            pieces = Pieces.of(_batches(ahead, int(rate * PIECE_SECONDS) + 1))
+            yield from pieces.map(partial(_answer_on_worker, folder=model.folder, source=source, k=k))
+            ahead = list(_within(lines, WINDOW_BYTES))
+
+
+_worker_models: dict[str, Model[Any]] = {}
+
+
+def _answer_on_worker(lines: list[_Line], folder: ModelFolder, source: Path, k: int | None) -> list[Reply]:
+    """Ray uses a process for many pieces, and it keeps the model that it loaded last."""
+    if folder.version not in _worker_models:
+        _worker_models.clear()
+        _worker_models[folder.version] = get_task(folder.task).model(folder)
+    return [
+        reply for batch in _batches(lines, BATCH) for reply in _answer(_worker_models[folder.version], batch, source, k)
+    ]
+
+
+def _answer(model: Model[Any], lines: list[_Line], source: Path, k: int | None) -> list[Reply]:
+    requests = []
+    for place, raw in lines:
         try:
             if len(raw) > MAX_REQUEST_BYTES:
                 raise SessionRankError(f"a request may have at most {MAX_REQUEST_BYTES:,} bytes")
-            request: Request = model.parse(raw)
+            requests.append(request := model.parse(raw))
         except SessionRankError as error:
-            raise SessionRankError(f"{path}, {place}: {error}") from None
+            raise SessionRankError(f"{source}, {place}: {error}") from None
         request.k = request.k or k
-        yield request
+    return model.answer(requests) if requests else []
 
 
-def _read(path: Path) -> Iterator[tuple[str, bytes | dict[str, Any]]]:
+def _batches(lines: Iterable[_Line], size: int) -> Iterator[list[_Line]]:
+    lines = iter(lines)
+    return iter(lambda: list(islice(lines, size)), [])
+
+
+def _within(lines: Iterator[_Line], size: int) -> Iterator[_Line]:
+    for line in lines:
+        yield line
+        if (size := size - 200 - len(line[1] if isinstance(line[1], bytes) else repr(line[1]))) < 0:
+            return
+
+
+def _read(path: Path) -> Iterator[_Line]:
     with reading(str(path)), open_bytes(str(path)) as file:
         if file.peek(4).startswith(b"PAR1"):
-            rows = (row for batch in pq.ParquetFile(path).iter_batches(BATCH) for row in batch.to_pylist())
+            rows = (row for batch in open_parquet(str(path)).iter_batches(BATCH) for row in batch.to_pylist())
             for number, row in enumerate(rows, 1):
                 yield f"row {number}", {key: value for key, value in row.items() if value is not None}
         else:

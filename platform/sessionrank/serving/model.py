@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Annotated, Any, Generic, NotRequired, TypeVar
 
+import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, StrictStr, ValidationError
 from typing_extensions import TypedDict
 
@@ -11,6 +12,7 @@ from sessionrank import storage
 from sessionrank.errors import SessionRankError, first_fault
 from sessionrank.serving.model_folder import ModelFolder, open_model_folder
 from sessionrank.tasks import get_task
+from sessionrank_models.arrays import Array
 
 DEFAULT_K = 20
 MAX_K = 1000
@@ -55,7 +57,7 @@ _Request = TypeVar("_Request", bound=Request)
 class Model(ABC, Generic[_Request]):
     request_type: type[_Request]
 
-    def __init__(self, folder: ModelFolder) -> None:
+    def __init__(self, folder: ModelFolder, device: str = "cpu") -> None:
         self.folder = folder
         self.name: str = folder.manifest["model"]["name"]
         self.served: str = folder.manifest["served"]
@@ -74,9 +76,17 @@ class Model(ABC, Generic[_Request]):
     def answer(self, requests: Sequence[_Request]) -> list[Reply]:
         """One reply for each request. No reply depends on the other requests."""
 
+    def preload(self) -> None:
+        """Read and build now what the first request would otherwise wait for."""
+
     @abstractmethod
     def warm_up(self) -> None:
-        """Pay now for what the first request would otherwise wait for."""
+        """Answer a few made-up requests."""
+
+    def _ordered(self, request: Request, ids: Sequence[str], scores: Array) -> Reply:
+        """The reply to a request that brings its own candidates. Ties keep their order."""
+        order = np.argsort(-scores, kind="stable")[: request.k]
+        return self._reply(request, [ids[at] for at in order], scores[order].tolist())
 
     def _reply(self, request: Request, items: list[str], scores: list[float]) -> Reply:
         reply: Reply = {"items": items, "scores": scores, "model": self.name, "version": self.version}
@@ -94,7 +104,10 @@ def validated(request_type: type[_Request], request: dict[str, Any] | bytes | by
         raise SessionRankError(first_fault(error)) from None
 
 
-def load(model: storage.PathLike) -> Any:
-    """Open a model folder, or the run that holds one. It needs neither Ray nor the training data."""
+def load(model: storage.PathLike, device: str = "cpu") -> Any:
+    """Open a model folder, or the run that holds one. It needs neither Ray nor the training data.
+
+    `device` is where its network runs. The ELM always runs on the CPU.
+    """
     folder = open_model_folder(model)
-    return get_task(folder.task).load(folder)
+    return get_task(folder.task).model(folder, device)

@@ -1,82 +1,124 @@
-"""`serve`: the routes on Ray Serve."""
+"""`serve`: the application on a private Ray until it is told to stop, or on a cluster for good."""
 
 import os
-import re
 import signal
 import socket
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from ipaddress import ip_address
-from typing import Any
+from pathlib import Path
 
-from sessionrank.cluster.local import ray_session
+from sessionrank import storage
+from sessionrank.cluster.local import CONTACT, contact_details, ray_session
 from sessionrank.errors import SessionRankError
 from sessionrank.progress import Progress
-from sessionrank.serving.api import API_KEY, build_api
-from sessionrank.serving.model import load
-from sessionrank.serving.model_folder import open_model_folder
+from sessionrank.serving.model_folder import ModelFolder
+from sessionrank.serving.options import API_KEY, DEPLOYMENT, Options, api_key_digest
+from sessionrank.serving.roster import Entry, named_folders
+
+DRAIN_SECONDS = 2.0
+"""After SIGTERM, requests are still taken for this long, while `/readyz` says to send no more."""
 
 
-def serve(models: Sequence[str], host: str, port: int) -> None:
+def serve_here(models: Sequence[str], host: str, port: int, options: Options) -> None:
     """Serve `[NAME=]MODEL` words until SIGINT or SIGTERM."""
     progress = Progress()
-    with serving(models, host, port, progress):
+    with serving(models, host, port, progress, options), suppress(KeyboardInterrupt):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         progress.say(f"Serving on http://{host}:{port}, with documentation at /docs. Ctrl-C stops it.")
-        try:
-            while True:
-                time.sleep(3600)
-        except KeyboardInterrupt:
-            pass
+        while True:
+            time.sleep(3600)
 
 
 @contextmanager
-def serving(models: Sequence[str], host: str, port: int, progress: Progress) -> Iterator[None]:
-    paths = _named(models)
-    address = _checked_address(host, port)
-    with ray_session(progress):
+def serving(models: Sequence[str], host: str, port: int, progress: Progress, options: Options) -> Iterator[None]:
+    folders, address = named_folders(models), _free_address(host, port, options)
+    with ray_session(progress, partial(_haproxy_settings, address)) as private:
         from ray import serve
 
         try:
-            with progress.stage("Loading models"):
-                logs = {"enable_access_log": False, "log_level": "WARNING"}
-                serve.start(http_options={"host": address, "port": port}, logging_config=logs)
-                ingress = serve.ingress(lambda: _load_api(paths))(_Ranker)
-                serve.run(serve.deployment(max_ongoing_requests=64)(ingress).bind(), logging_config=logs)
+            _deploy(folders, address, port, options, private and private / "models", progress)
+            if private:
+                storage.write_json(private / CONTACT, contact_details() | {"port": port})
             yield
+            serve.get_app_handle(DEPLOYMENT).broadcast("drain").results(timeout_s=5, return_exceptions=True)
+            time.sleep(DRAIN_SECONDS)
+            serve.delete(DEPLOYMENT)  # returns once the replicas have answered all that they hold
         finally:
-            serve.shutdown()
+            if not private:
+                serve.shutdown()
 
 
-class _Ranker:
-    """The deployment. Each replica builds its own application, with the models in it."""
+def serve_on_cluster(models: Sequence[str], host: str, port: int, options: Options) -> None:
+    """Deploy on the Ray that this process is connected to, and leave the service running."""
+    from ray.serve._private.constants import RAY_SERVE_ENABLE_HA_PROXY
+
+    progress = Progress()
+    require_key(host, options)
+    if RAY_SERVE_ENABLE_HA_PROXY and host != "0.0.0.0":
+        raise SessionRankError("this cluster's HAProxy must reach the replicas on every node, so use --host 0.0.0.0")
+    _deploy(named_folders(models), host, port, options, None, progress)
+    progress.say(f"Serving on http://{host}:{port} of the head, and of each node with a replica.")
 
 
-def _load_api(paths: Mapping[str, str]) -> Any:
-    models = {name: load(path) for name, path in paths.items()}
-    for model in models.values():
-        model.warm_up()
-    return build_api(models)
+def require_key(host: str, options: Options) -> None:
+    with suppress(ValueError):
+        if host == "localhost" or ip_address(host).is_loopback:
+            return
+    if not (api_key_digest() or options.no_api_key):
+        raise SessionRankError(f"--host {host} can be reached from other machines, so set {API_KEY}, or --no-api-key")
 
 
-def _named(models: Sequence[str]) -> dict[str, str]:
-    paths: dict[str, str] = {}
-    for word in models:
-        named = re.fullmatch(r"([\w.-]+)=(.+)", word)
-        folder = open_model_folder(named[2] if named else word)
-        name = named[1] if named else folder.manifest["model"]["name"]
-        if name in paths:
-            raise SessionRankError(f"two models are named {name}; give each its own as NAME=MODEL")
-        paths[name] = str(folder.path)
-    return paths
+def _deploy(
+    folders: Mapping[str, ModelFolder], host: str, port: int, options: Options, copies: Path | None, progress: Progress
+) -> None:
+    from ray import serve
+    from ray.serve.exceptions import RayServeException
+
+    from sessionrank.serving.application import application
+
+    with progress.stage("Loading models"):
+        built = application({name: Entry.of(folder, copies) for name, folder in folders.items()}, options)
+        logs = {"enable_access_log": False, "log_level": "WARNING"}
+        try:
+            serve.start(http_options={"host": host, "port": port}, logging_config=logs)
+            serve.run(built, name=DEPLOYMENT, logging_config=logs)
+        except (RuntimeError, RayServeException) as error:  # a replica's traceback ends with the cause
+            raise SessionRankError(f"the service did not start: {str(error).strip().splitlines()[-1]}") from None
 
 
-def _checked_address(host: str, port: int) -> str:
+def _haproxy_settings(host: str, private: Path) -> dict[str, str]:
+    """HAProxy takes eight times the requests of Serve's default proxy. It reaches replicas on loopback, on Linux."""
+    if sys.platform != "linux" or host not in ("127.0.0.1", "0.0.0.0"):
+        return {}
+    files = ("CONFIG_FILE_LOC", "SOCKET_PATH", "SERVER_STATE_FILE", "EXPORTER_SOCKET_PATH", "METRICS_SOCKET_PATH")
+    settings = {f"HAPROXY_{name}": str(private / f"haproxy-{number}") for number, name in enumerate(files)}
+    settings |= {name: str(_free_port()) for name in ("HAPROXY_METRICS_PORT", "FALLBACK_PROXY_HTTP_PORT")}
+    settings |= {
+        "ENABLE_HA_PROXY": "1",
+        "THROUGHPUT_OPTIMIZED": "1",
+        "HAPROXY_SERVER_STATE_BASE": str(private),
+        "HAPROXY_LOG_TARGET": "127.0.0.1:9",  # not this machine's syslog
+        "HAPROXY_METRICS_ENABLED": "0",  # a Python process would parse a line for each request
+        "HAPROXY_NBTHREAD": str(min(max(len(os.sched_getaffinity(0)) // 4, 1), 4)),
+        "HAPROXY_RETRY_ON": "conn-failure empty-response",  # ranking changes nothing, so it is safe to ask again
+        "DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "1",
+    }
+    return {f"RAY_SERVE_{name}": value for name, value in settings.items()}
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
+
+
+def _free_address(host: str, port: int, options: Options) -> str:
     try:
         family, *_, (address, *_) = socket.getaddrinfo("127.0.0.1" if host == "localhost" else host, port)[0]
-        if not ip_address(address).is_loopback and not os.environ.get(API_KEY):
-            raise SessionRankError(f"--host {host} can be reached from other machines, so set {API_KEY} first")
+        require_key(str(address), options)
         socket.create_server((address, port), family=family).close()
     except OSError as error:
         raise SessionRankError(f"cannot listen on {host}:{port}: {error.strerror}") from None

@@ -8,6 +8,7 @@ import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -21,26 +22,30 @@ PARTIAL = ".partial"
 
 
 def is_remote(path: PathLike) -> bool:
-    return "://" in str(path)
+    return "://" in _text(path)
+
+
+def _text(path: PathLike) -> str:
+    return os.fspath(path) if isinstance(path, os.PathLike) else str(path)
 
 
 def path_of(path: PathLike) -> Path:
     """An absolute path, local or on S3."""
-    text = str(path) if is_remote(path) else os.fspath(path)
-    if not is_remote(text):
+    if not is_remote(text := _text(path)):
         return Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111  (links are not followed)
-    from sessionrank.storage.s3 import s3_path  # s3fs is slow to import
-
-    return s3_path(text)
+    path_on_s3: Path = _s3().s3_path(text)
+    return path_on_s3
 
 
 def reach(path: PathLike) -> Path:
     """`path_of` what a user names, once its store has answered."""
     if is_remote(found := path_of(path)):
-        from sessionrank.storage.s3 import check_reachable
-
-        check_reachable(str(found))
+        _s3().check_reachable(str(found))
     return found
+
+
+def _s3() -> Any:
+    return import_module(f"{__name__}.s3")  # s3fs is slow to import
 
 
 @contextmanager
@@ -96,10 +101,7 @@ def creating(path: Path) -> Iterator[Path]:
 
 def files_in(path: Path) -> list[Path]:
     """A file, or all that are under a folder."""
-    if not is_remote(path):
-        return sorted(filter(Path.is_file, [path, *path.rglob("*")]))
-    store, key = path.fs, path.path  # type: ignore[attr-defined]
-    return [path if name == key else path / name.removeprefix(key).lstrip("/") for name in store.find(key)]
+    return sorted(_s3().objects(path) if is_remote(path) else filter(Path.is_file, [path, *path.rglob("*")]))
 
 
 def copy(source: Path, target: Path) -> None:
@@ -109,10 +111,11 @@ def copy(source: Path, target: Path) -> None:
 
 
 def copy_file(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if is_remote(target) and not is_remote(source):
-        target.fs.put_file(str(source), target.path)  # type: ignore[attr-defined]  # a failed upload leaves nothing
+    if is_remote(target):
+        with fetched(source) as local:
+            _s3().upload(local, target)
         return
+    target.parent.mkdir(parents=True, exist_ok=True)
     with source.open("rb") as original, target.open("wb") as duplicate:
         shutil.copyfileobj(original, duplicate, 1 << 22)
 
@@ -120,7 +123,7 @@ def copy_file(source: Path, target: Path) -> None:
 def remove(path: Path) -> None:
     if is_remote(path):
         for file in files_in(path):
-            file.fs.rm_file(file.path)  # type: ignore[attr-defined]
+            _s3().delete(file)
     elif path.is_dir():
         shutil.rmtree(path, ignore_errors=True)
     else:
@@ -179,4 +182,4 @@ def fingerprint(files: Iterable[PathLike]) -> str:
 
 
 def _content_tag(path: Path) -> str:
-    return str(path.fs.info(path.path)["ETag"]) if is_remote(path) else checksum(path)  # type: ignore[attr-defined]
+    return str(_s3().call(path, "head_object")["ETag"]) if is_remote(path) else checksum(path)

@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from pathlib import Path
+from urllib.parse import quote
+
+from botocore.exceptions import BotoCoreError
 
 from sessionrank.errors import SessionRankError
 from sessionrank.storage import s3
@@ -27,22 +30,22 @@ def leasing(lock: Path) -> Iterator[Path]:
 
     def renew() -> None:
         while not done.wait(RENEW_SECONDS):
-            with suppress(OSError):
+            with suppress(OSError, BotoCoreError):
                 held = s3.call(lock, "head_object")
                 if held["Metadata"].get("holder") == holder:
                     _write(lock, holder, IfMatch=held["ETag"])
 
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
-    folder = s3.s3_path(str(lock.parent), (str(lock), holder))
+    folder = s3.s3_path(str(lock.parent), {"key": quote(str(lock).split("/", 3)[3]), "holder": holder})
     try:
         yield folder
     finally:
         done.set()
         renewer.join(RENEW_SECONDS)
         if not renewer.is_alive():  # else S3 is away, and the lease will expire
-            with suppress(OSError, SessionRankError):
-                s3.call(folder / lock.name, "delete_object")
+            with suppress(OSError, BotoCoreError, SessionRankError):
+                s3.delete(folder / lock.name)
 
 
 def _take(lock: Path, holder: str) -> None:

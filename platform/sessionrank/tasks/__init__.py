@@ -36,7 +36,8 @@ class Task:
     """The job's pipeline, with its data prepared."""
     evaluate: "Callable[[Job, ModelFolder, Path, Path, Progress], dict[str, Any]]"
     """The `test` metrics of a saved model on `data.path`, given a scratch folder and one for other results."""
-    load: "Callable[[ModelFolder], Model[Any]]"
+    model: "type[Model[Any]]"
+    """What answers requests from a model folder."""
 
 
 def get_task(name: object) -> Task:

@@ -8,7 +8,7 @@ import ray.tune
 
 from sessionrank.cluster.resources import Placement
 from sessionrank.cluster.trial import TRIAL, Curve, Trial
-from sessionrank.errors import user_error
+from sessionrank.errors import StoreError, user_error
 from sessionrank.job.schema import Job
 from sessionrank.tasks.stages import Stages
 from sessionrank.tuning.space import Space
@@ -32,9 +32,9 @@ def run_trial(given: dict[str, Any], stages: Stages, space: Space, placement: Pl
         job = space.job_at(json.loads(given["point"])) if given["number"] else space.job
         folder = stages.folder.trial(given["number"])
         outcome = {"status": "completed", "score": stages_of(stages, space, job, folder).score(space.reranks)}
-    except OSError:
-        raise  # of the store, not of the config: Tune starts the trial again
     except Exception as error:
+        if isinstance(user_error(error) or error, OSError | StoreError):
+            raise  # not the config's fault: Tune starts the trial again
         outcome = {"status": "failed", "error": str(user_error(error) or repr(error))[:500]}
     ray.tune.report({"state": _state(curve, **outcome)})
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from sessionrank.data.overlap import repeats_index
 from sessionrank.data.prepared import Prepared, Shard
@@ -19,8 +20,11 @@ class HeldOut:
     shard: Shard
     rows: Array
 
+    def sessions(self) -> pa.Table:
+        return self.prepared.sessions(self.shard).take(self.rows)
+
     def examples(self, vocabulary: Vocabulary) -> Examples:
-        sessions = self.prepared.sessions(self.shard).take(self.rows)
+        sessions = self.sessions()
         return Examples.of(vocabulary.encode(sessions["items"]), sessions["first_target"].to_numpy())
 
 
@@ -43,7 +47,7 @@ def unseen(piece: HeldOut, knowledge: Knowledge) -> HeldOut:
 
     Where times cannot tell, because there are none or they are whole days, the sessions' content does.
     """
-    sessions = piece.prepared.sessions(piece.shard).take(piece.rows)
+    sessions = piece.sessions()
     keep, doubtful = np.ones(len(sessions), bool), np.ones(len(sessions), bool)
     if knowledge.until is not None and piece.prepared.summary["has_clock"]:
         starts = sessions["start"].to_numpy()

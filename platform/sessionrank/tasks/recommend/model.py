@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, StrictBool
 
 from sessionrank.data.prepared import read_index, read_vocabulary
 from sessionrank.job.schema import model_config
-from sessionrank.serving.model import DEFAULT_K, MAX_LIST, Id, Model, Reply, Request
+from sessionrank.serving.model import DEFAULT_K, MAX_K, MAX_LIST, Id, Model, Reply, Request
 from sessionrank.serving.model_folder import ELM, WEIGHTS, ModelFolder
 from sessionrank.training.checkpoint import load_elm, load_tensors
 from sessionrank_models.arrays import Array, Ragged
@@ -49,12 +49,14 @@ def build_network(config: Config, items: int, weights: Path | None = None) -> Ne
 class RecommendModel(Model[RecommendRequest]):
     request_type = RecommendRequest
 
-    def __init__(self, folder: ModelFolder) -> None:
+    def __init__(self, folder: ModelFolder, device: str = "cpu") -> None:
         super().__init__(folder)
         self.vocabulary = read_vocabulary(folder.path)
         items, section = len(self.vocabulary), folder.manifest["model"]
         config = model_config(CONFIGS, section).model_validate(section)
-        network = build_network(config, items, folder.path / WEIGHTS).eval() if type(config) in NETWORKS else None
+        network = (
+            build_network(config, items, folder.path / WEIGHTS).to(device).eval() if type(config) in NETWORKS else None
+        )
         elm = load_elm(folder.path / ELM) if ELM in folder.manifest["files"] else None
         shortlist = ShortlistConfig.model_validate(folder.manifest["shortlist"])
         index = read_index(folder.path, items)
@@ -91,7 +93,13 @@ class RecommendModel(Model[RecommendRequest]):
                     reply["fallback"] = True
         return [replies[row] for row in range(len(requests))]
 
+    def preload(self) -> None:
+        model = self.recommender
+        _ = self._numbers, model.index.postings, model.popularity, model.statistics, model.unit_vectors
+
     def warm_up(self) -> None:
+        self.answer([RecommendRequest(items=self._ids[:1], k=MAX_K, exclude_seen=True)])
+        self.answer([RecommendRequest(items=self._ids[:3])] * 2)
         self.answer([RecommendRequest(items=self._ids[:2], candidates=self._ids[:2]), RecommendRequest(items=[])])
 
     def _known(self, ids: Sequence[str]) -> list[int]:

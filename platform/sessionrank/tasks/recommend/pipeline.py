@@ -33,7 +33,7 @@ from sessionrank.serving.model_folder import (
 )
 from sessionrank.tasks.recommend.config import ClickData
 from sessionrank.tasks.recommend.course import VALIDATION_METRIC, ClickCourse
-from sessionrank.tasks.recommend.evaluation import best_system, mean_score, rank_held_out, report
+from sessionrank.tasks.recommend.evaluation import best_system, mean_score, rank_held_out, report, tested
 from sessionrank.tasks.recommend.held_out import HeldOut, Knowledge, held_out, overlaps, unseen
 from sessionrank.tasks.recommend.second_stage import fit_reranker, fitting_and_judging
 from sessionrank.tasks.stages import Stages
@@ -102,9 +102,7 @@ class Pipeline(Stages):
         test = None
         if self.test:
             with self.progress.stage("Evaluating on test") as update:
-                ranked = rank_held_out(model, self.test, update)
-            storage.write_table(self.folder.path / "test_ranks.arrow", ranked.examples)
-            test = report(ranked, served)
+                test = tested(model, self.test, self.folder.path, update)
         return {
             "served": served,
             "test": test,
@@ -238,7 +236,7 @@ class Pipeline(Stages):
         }
 
 
-def evaluate_saved(job: Job, model: ModelFolder, scratch: Path, progress: Progress) -> dict[str, Any]:
+def evaluate_saved(job: Job, model: ModelFolder, scratch: Path, results: Path, progress: Progress) -> dict[str, Any]:
     assert isinstance(job.data, ClickData)
     with progress.stage("Building sessions"):
         test = held_out(prepare_test(job.data, scratch), "test")
@@ -248,7 +246,7 @@ def evaluate_saved(job: Job, model: ModelFolder, scratch: Path, progress: Progre
             "evaluate on later sessions only"
         )
     with progress.stage("Evaluating") as update:
-        return report(rank_held_out(model, test, update), model.manifest["served"])
+        return tested(model, test, results, update)
 
 
 def _knowledge(catalogue: Path, until: int | None) -> Knowledge:

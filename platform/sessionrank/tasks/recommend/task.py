@@ -55,7 +55,7 @@ def _stages(job: Job, folder: RunFolder, progress: Progress) -> Stages:
 def _evaluate(job: Job, model: ModelFolder, scratch: Path, results: Path, progress: Progress) -> dict[str, Any]:
     from sessionrank.tasks.recommend.pipeline import evaluate_saved
 
-    return evaluate_saved(job, model, scratch, progress)
+    return evaluate_saved(job, model, scratch, results, progress)
 
 
 TASK = Task(ClickData, CONFIGS, SecondStage, _check, _stages, _evaluate, RecommendModel)

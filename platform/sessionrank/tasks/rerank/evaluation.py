@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sessionrank.data.lists.labelled import Labelled
 from sessionrank.errors import SessionRankError
-from sessionrank.evaluation.graded import has_relevant, list_metrics
+from sessionrank.evaluation.examples import content_digest, write_values
+from sessionrank.evaluation.graded import has_relevant, list_metrics, sample_rankings
 from sessionrank.evaluation.metrics import means, summarise
 from sessionrank_models.arrays import Array
 from sessionrank_models.rerank.ranker import ListRanker
@@ -40,11 +42,19 @@ class Scored:
         values = {system: np.concatenate([part.values[system] for part in parts]) for system in parts[0].values}
         return cls(Labelled.concat([part.data for part in parts]), scores, values)
 
-    def report(self, relevant_from: float) -> dict[str, Any]:
-        """The `test` or `validation` section of `metrics.json`. Lists with no relevant row are left out of it."""
+    def report(self, relevant_from: float, results: Path | None = None) -> dict[str, Any]:
+        """The `test` or `validation` section of `metrics.json`. Lists with no relevant row are left out of it.
+
+        For a test, each list's figures go to `results`.
+        """
         lists, judged = self.data.lists, require_relevant(self.data, relevant_from, "the held-out part")
         figures = {system: list_metrics(lists, scores, relevant_from) for system, scores in self.scores.items()}
         summary = summarise(figures, self.data.groups[judged]) | {"lists_without_relevant": int((~judged).sum())}
+        if results:
+            write_values(results, figures, self.data.groups[judged])
+            content = (self.data.groups, lists.lengths, lists.labels, judged)
+            summary["digest"] = content_digest([[relevant_from], *(part.tolist() for part in content)])
+            summary["samples"] = sample_rankings(lists, self.scores["final"], self.data.groups, lists.places + 1)
         if self.values:
             self._add_errors(summary)
         return summary

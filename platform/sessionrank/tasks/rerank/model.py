@@ -39,7 +39,7 @@ class RerankRequest(Request):
 class RerankModel(Model[RerankRequest]):
     request_type = RerankRequest
 
-    def __init__(self, folder: ModelFolder) -> None:
+    def __init__(self, folder: ModelFolder, device: str = "cpu") -> None:
         super().__init__(folder)
         manifest = folder.manifest
         self.features: tuple[str, ...] = tuple(manifest["features"])
@@ -66,11 +66,10 @@ class RerankModel(Model[RerankRequest]):
             features = self._matrix([candidate for request in requests for candidate in request.candidates])
             lists = Lists(offsets_of(lengths[lengths > 0]), features, np.zeros(len(features), np.float32))
             scores = self.ranker.scores(lists, self.served)
-        replies = []
-        for request, own in zip(requests, np.split(scores, np.cumsum(lengths)[:-1]), strict=False):
-            order = np.argsort(-own, kind="stable")[: request.k]
-            replies.append(self._reply(request, [request.candidates[at].id for at in order], own[order].tolist()))
-        return replies
+        return [
+            self._ordered(request, [candidate.id for candidate in request.candidates], own)
+            for request, own in zip(requests, np.split(scores, np.cumsum(lengths)[:-1]), strict=False)
+        ]
 
     def warm_up(self) -> None:
         self.rerank([{"id": "", "features": {}}])

@@ -81,10 +81,12 @@ class Pipeline(Stages):
         if self.rerank.name == "elm" and saved.served != "two_stage":
             progress.say(f"On the validation lists {saved.served} did better than the re-ranker, so it is served.")
         metrics: dict[str, Any] = {"served": saved.served, "rerank": {"trials": saved.trials}}
+        parts = {part: lists for part in ("train", "validation", "test") if (lists := getattr(splits[0], part))}
+        metrics["data"] = {part: {"lists": len(data), "rows": len(data.lists.labels)} for part, data in parts.items()}
         reported = list(zip(splits, fitted, strict=True))[: self.data.folds]
-        for part in ("test", "validation"):
+        for part, results in (("test", folder.path), ("validation", None)):
             scored = [Scored.by(f.ranker, f.served, data) for split, f in reported if (data := getattr(split, part))]
-            metrics[part] = Scored.concat(scored).report(self.relevant_from) if scored else None
+            metrics[part] = Scored.concat(scored).report(self.relevant_from, results) if scored else None
         return metrics
 
     def _check(self, split: Split) -> None:
@@ -156,7 +158,7 @@ class Pipeline(Stages):
                     save_elm(draft / ELM, fitted.ranker.elm)
 
 
-def evaluate_saved(job: Job, folder: ModelFolder) -> dict[str, Any]:
+def evaluate_saved(job: Job, folder: ModelFolder, results: Path) -> dict[str, Any]:
     assert isinstance(job.data, ListData)
     model, path, until = RerankModel(folder), job.data.path, folder.manifest["trained_until"]
     ratings, relevant_from = _labelling(job.data)
@@ -165,7 +167,7 @@ def evaluate_saved(job: Job, folder: ModelFolder) -> dict[str, Any]:
     data = later_ratings(job.data, until) if ratings else Labelled.concat(read_parts(path, job.data))
     data = data.with_features(model.features, path)
     _refuse_seen(data, storage.read_arrays(folder.path / SEEN)["digests"], path)
-    return Scored.by(model.ranker, model.served, data).report(relevant_from)
+    return Scored.by(model.ranker, model.served, data).report(relevant_from, results)
 
 
 def _labelling(data: ListData) -> tuple[bool, float]:

@@ -36,7 +36,7 @@ def _evaluate(job: Job, model: ModelFolder, scratch: Path, results: Path, progre
     from sessionrank.tasks.rerank.pipeline import evaluate_saved
 
     with progress.stage("Evaluating"):
-        return evaluate_saved(job, model)
+        return evaluate_saved(job, model, results)
 
 
 TASK = Task(ListData, [LinearConfig], SecondStage, _check, _stages, _evaluate, RerankModel)

@@ -8,8 +8,9 @@ from urllib.parse import quote
 import numpy as np
 
 from sessionrank import storage
-from sessionrank.evaluation.graded import counted_order, has_relevant, list_metrics, session_metrics
-from sessionrank.evaluation.metrics import summarise
+from sessionrank.evaluation.examples import content_digest, write_values
+from sessionrank.evaluation.graded import counted_order, has_relevant, list_metrics, sample_rankings, session_metrics
+from sessionrank.evaluation.metrics import sliced, summarise
 from sessionrank.tasks.search.config import Labels, Protocol
 from sessionrank.tasks.search.scoring import Scored
 from sessionrank_models.arrays import Array
@@ -32,8 +33,11 @@ def validation_scores(scored: Scored, system: str, protocol: Protocol) -> Array:
     return query_metrics(scored.words, scored.judged, scored.scores[system], protocol)[VALIDATION_METRIC]
 
 
-def report(scored: Scored, protocol: Protocol, labels: Labels) -> dict[str, Any] | None:
-    """The `test` or `validation` section of `metrics.json`. None if no query has a relevant document."""
+def report(scored: Scored, protocol: Protocol, labels: Labels, results: Path | None = None) -> dict[str, Any] | None:
+    """The `test` or `validation` section of `metrics.json`. None if no query has a relevant document.
+
+    For a test, each query's figures go to `results`.
+    """
     if not len(scored) or not (relevant := has_relevant(scored.judged, _ANY_GRADE)).any():
         return None
     systems = {system: scored.scores[system] for system in _ORDER if system in scored.scores}
@@ -41,6 +45,15 @@ def report(scored: Scored, protocol: Protocol, labels: Labels) -> dict[str, Any]
         system: query_metrics(scored.words, scored.judged, scores, protocol) for system, scores in systems.items()
     }
     summary = summarise(figures, scored.groups[relevant])
+
+    opening = np.array([name.endswith("-1") for name in scored.names[relevant]])
+    summary["slices"] = sliced(figures, {"first": opening, "later": ~opening})
+    if results:
+        write_values(results, figures, scored.groups[relevant])
+        lists = scored.words
+        content = (scored.names, scored.documents, lists.labels, scored.judged.labels, lists.lengths)
+        summary["digest"] = content_digest([[protocol.gain], *(part.tolist() for part in content)])
+        summary["samples"] = sample_rankings(lists, scored.scores["final"], scored.queries, scored.documents)
 
     of_judged = np.isin(scored.sessions, scored.sessions[relevant])
     whole, linear = scored.where(of_judged), protocol.gain == "linear"

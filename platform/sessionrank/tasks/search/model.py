@@ -80,12 +80,12 @@ def _distinct(results: Sequence[Candidate]) -> tuple[Document, ...]:
 class SearchModel(Model[SearchRequest]):
     request_type = SearchRequest
 
-    def __init__(self, folder: ModelFolder) -> None:
+    def __init__(self, folder: ModelFolder, device: str = "cpu") -> None:
         super().__init__(folder)
         manifest, path = folder.manifest, folder.path
         config = model_config(CONFIGS, manifest["model"]).model_validate(manifest["model"])
         weights = path / WEIGHTS if WEIGHTS in manifest["files"] else None
-        self.ranker = Ranker(config, manifest["precision"], path / ENCODER, path / TERMS, weights)
+        self.ranker = Ranker(config, manifest["precision"], path / ENCODER, path / TERMS, weights, device)
         self.elm = load_elm(path / ELM) if ELM in manifest["files"] else None
         self.position: bool = manifest["position"]
 
@@ -105,12 +105,14 @@ class SearchModel(Model[SearchRequest]):
         scores = self._scores(asked) if (asked := [case for case in cases if case.candidates]) else np.empty(0)
         replies = []
         for request, case, own in zip(requests, cases, np.split(scores, ends[:-1]), strict=False):
-            order = np.argsort(-own, kind="stable")[: request.k]
-            replies.append(self._reply(request, [case.candidates[at].id for at in order], own[order].tolist()))
+            replies.append(self._ordered(request, [candidate.id for candidate in case.candidates], own))
             if isinstance(config := self.ranker.config, SearchConfig) and config.suggests:
                 example = config.example(case, self.ranker.tokens, self.ranker.statistics)
                 replies[-1]["suggestions"] = self.ranker.network.suggestions(example)
         return replies
+
+    def preload(self) -> None:
+        self.warm_up()
 
     def warm_up(self) -> None:
         self.search("a", [{"id": "a", "title": "a"}])

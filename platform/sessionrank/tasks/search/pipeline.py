@@ -175,7 +175,7 @@ class Pipeline(Stages):
         with self.progress.stage("Evaluating on test") as update:
             scored = _tested(work, self.data, self.test_labels, self.rerank.position, self.checkpoints, update)
         write_runs(scored, self.folder.path / RUNS)
-        if not (figures := report(scored, self.data, self.test_labels)):
+        if not (figures := report(scored, self.data, self.test_labels, self.folder.path)):
             self.progress.say(f"No test query has {self.test_labels} to judge by; their rankings are in {RUNS}/.")
         return figures
 
@@ -223,7 +223,7 @@ def evaluate_saved(job: Job, folder: ModelFolder, scratch: Path, results: Path, 
         scored = _tested(
             [(model.ranker, shards, model.elm, model.served)], job.data, labels, model.position, scratch, update
         )
-    if not (figures := report(scored, job.data, labels)):
+    if not (figures := report(scored, job.data, labels, results)):
         raise SessionRankError(f"{job.data.path}: no query that counts has {labels} to judge by")
     write_runs(scored, results / RUNS)
     return figures

@@ -32,6 +32,7 @@ class Ranker:
     terms: Path
     weights: Path | None = None
     """None stands for the network before its first step."""
+    device: str = "cpu"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Ranker, tuple(getattr(self, field.name) for field in fields(self))
@@ -46,12 +47,13 @@ class Ranker:
 
     @cached_property
     def network(self) -> SearchNetwork:
-        return self.new_network().eval()
+        return self.new_network().to(self.device).eval()
 
     @cached_property
     def _untrained(self) -> SearchNetwork:
         assert isinstance(self.config, SearchConfig)
-        return Untrained(Untrained.settings(self.config), load_encoder(self.encoder, self.tokens), self.statistics)
+        encoder = load_encoder(self.encoder, self.tokens)
+        return Untrained(Untrained.settings(self.config), encoder, self.statistics).to(self.device)
 
     @property
     def networks(self) -> tuple[str, ...]:

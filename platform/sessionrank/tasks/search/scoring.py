@@ -20,7 +20,7 @@ from sessionrank_models.search.features import word_features
 from sessionrank_models.search.network import SearchConfig
 from sessionrank_models.search.systems import system_scores
 
-_PER_QUERY = ("names", "sessions", "groups", "counted")
+_PER_QUERY = ("names", "queries", "sessions", "groups", "counted")
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Scored:
     """Queries with their candidates' word features and labels, and the scores of some systems."""
 
     names: Array
+    queries: Array
     sessions: Array
     groups: Array
     counted: Array
@@ -109,6 +110,7 @@ def _score(task: Task, protocol: Protocol, cache: Path) -> Scored:
         scores[system] = _cached(file, ranker, system, every, needed)[rows]
     return Scored(
         names=np.array([question.name for question in chosen], object),
+        queries=np.array([question.case.query for question in chosen], object),
         sessions=np.array([f"{task.shard.path.stem} {question.session}" for question in chosen], object),
         groups=np.array([question.group for question in chosen], object),
         counted=counted[wanted],

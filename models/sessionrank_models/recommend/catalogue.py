@@ -1,0 +1,129 @@
+"""The items with the largest products with a query: exactly, at the speed of an 8-bit scan.
+
+A rough product, whose error has a known bound, rules out all but a few hundred items. Those are scored exactly.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sessionrank_models.arrays import Array, Ragged, insert_sorted, kernel
+from sessionrank_models.recommend.scores import Scores
+
+_TILE_SCORES = 3_000_000
+"""Queries are scanned in tiles whose rough scores have about this many entries."""
+_BLOCK = 32
+_ROUNDING = 1e-5
+
+
+def has_fast_bytes(device: torch.device) -> bool:
+    """Without VNNI, torch multiplies bytes in a plain loop, which is slower than floats."""
+    return device.type == "cpu" and bool(torch.cpu._is_vnni_supported())
+
+
+class Catalogue:
+    def __init__(self, vectors: Tensor) -> None:
+        self.vectors: Array = vectors.cpu().numpy()
+        self._longest = float(vectors.norm(dim=1).max())
+        self._rough, self._unit, self._error = vectors, 1.0, 0.0
+        if has_fast_bytes(vectors.device):
+            self._unit = max(float(vectors.max()), -float(vectors.min()), 1e-30) / 127
+            self._rough = torch.empty_like(vectors, dtype=torch.int8)
+            for part, rough in zip(vectors.split(65_536), self._rough.split(65_536), strict=True):
+                rough.copy_(rounded := (part / self._unit).round_())
+                self._error = max(self._error, float((rounded.mul_(self._unit) - part).norm(dim=1).max()))
+
+    def top(self, queries: Array, k: int) -> tuple[Array, Array]:
+        best, scores = np.zeros((len(queries), k), np.int32), np.full((len(queries), k), -np.inf, np.float32)
+        size = max(_TILE_SCORES // len(self.vectors), 16)
+        for tile in (slice(first, first + size) for first in range(0, len(queries), size)):
+            _refine(*self._scan(queries[tile]), queries[tile], self.vectors, best[tile], scores[tile])
+        return best, scores
+
+    def _scan(self, queries: Array) -> tuple[Array, Array, Array]:
+        """[queries, items] rough products, what one is worth in each row, and the most that it may be off."""
+        if self._rough.dtype != torch.int8:
+            rough = (torch.from_numpy(queries).to(self._rough.device) @ self._rough.T).cpu().numpy()
+            return (
+                rough,
+                np.ones(len(queries)),
+                _ROUNDING * self._longest * np.linalg.norm(queries.astype(float), axis=1),
+            )
+        rounded, units, bounds = _rounded(queries, self._longest, self._error)
+        small = torch.from_numpy(rounded)
+        if len(small) == 1:  # four times as fast this way round
+            return torch._int_mm(self._rough, small.view(-1, 1)).numpy().reshape(1, -1), units * self._unit, bounds
+        return torch._int_mm(small, self._rough.T).numpy(), units * self._unit, bounds
+
+
+class VectorScores(Scores):
+    def __init__(self, queries: Array, catalogue: Catalogue) -> None:
+        self._queries, self._catalogue = queries, catalogue
+        self._top: tuple[Array, Array] | None = None
+
+    def top(self, k: int) -> tuple[Array, Array]:
+        if self._top is None or self._top[0].shape[1] < k:
+            self._top = self._catalogue.top(self._queries, k)
+        return self._top[0][:, :k], self._top[1][:, :k]
+
+    def at(self, items: Ragged) -> Array:
+        return _products(items.offsets, items.values, self._queries, self._catalogue.vectors)
+
+
+@kernel()
+def _rounded(queries: Array, longest: float, error: float) -> tuple[Array, Array, Array]:
+    """|q·v − q̂·v̂| ≤ ‖q − q̂‖‖v̂‖ + ‖q‖‖v − v̂‖."""
+    rounded, units, bounds = np.empty(queries.shape, np.int8), np.empty(len(queries)), np.empty(len(queries))
+    for row in range(len(queries)):
+        unit, lost, length = 1e-30, 0.0, 0.0
+        for value in queries[row]:
+            unit = max(unit, abs(value) / 127)
+        for at in range(queries.shape[1]):
+            rounded[row, at] = round(queries[row, at] / unit)
+            lost += (queries[row, at] - unit * rounded[row, at]) ** 2
+            length += queries[row, at] ** 2
+        units[row], bounds[row] = unit, lost**0.5 * (longest + error) + length**0.5 * (error + _ROUNDING * longest)
+    return rounded, units, bounds
+
+
+@kernel(fastmath=True)
+def _product(query: Array, vector: Array) -> np.float32:
+    total = np.float32(0)
+    for at in range(len(query)):
+        total += query[at] * vector[at]
+    return total
+
+
+@kernel()
+def _products(offsets: Array, items: Array, queries: Array, vectors: Array) -> Array:
+    out = np.empty(len(items), np.float32)
+    for row in range(len(queries)):
+        for at in range(offsets[row], offsets[row + 1]):
+            out[at] = _product(queries[row], vectors[items[at]])
+    return out
+
+
+@kernel(fastmath=True)
+def _refine(
+    rough: Array, units: Array, bounds: Array, queries: Array, vectors: Array, best: Array, scores: Array
+) -> None:
+    """A group is every so-manieth item. k groups each hold an item as good as the k-th best of their maxima."""
+    items, k = rough.shape[1], best.shape[1]
+    groups = -(-items // _BLOCK)
+    maxima, leaders, highest = np.empty(groups, rough.dtype), np.zeros(k, np.int32), np.empty(k)
+    for row in range(len(rough)):
+        maxima[:] = rough[row, :groups]
+        for first in range(groups, items, groups):
+            stretch = rough[row, first : first + groups]
+            for group in range(len(stretch)):
+                maxima[group] = max(maxima[group], stretch[group])
+        highest[:] = -np.inf
+        for group in range(groups):
+            if maxima[group] > highest[-1]:
+                insert_sorted(leaders, highest, 0, maxima[group])
+        floor = highest[-1] - 2 * bounds[row] / units[row]
+        for group in range(groups):
+            if maxima[group] >= floor:
+                for item in range(group, items, groups):
+                    if rough[row, item] >= floor:
+                        insert_sorted(best[row], scores[row], item, _product(queries[row], vectors[item]))

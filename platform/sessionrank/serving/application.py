@@ -1,0 +1,132 @@
+"""The Ray Serve application. A Serve config file names `sessionrank.serving.application:build`."""
+
+import asyncio
+import logging
+import time
+import uuid
+from ipaddress import ip_address
+from typing import Annotated, Any
+
+from pydantic import Field
+from ray import serve
+
+from sessionrank.cluster import board
+from sessionrank.cluster.resources import MAX_THREADS, possible_nodes
+from sessionrank.errors import SessionRankError
+from sessionrank.serving import roster
+from sessionrank.serving.options import API_KEY, DEPLOYMENT, Options, api_key_digest
+from sessionrank.serving.roster import Entry
+
+SYNC_SECONDS = 1.0
+"""How often a replica looks at the roster and shares its metrics."""
+_STALE_SECONDS = 60
+
+
+class Arguments(Options):
+    models: Annotated[list[str], Field(min_length=1)]
+    """`[NAME=]MODEL` words."""
+
+
+def build(arguments: Arguments) -> serve.Application:
+    entries = {name: Entry.of(folder) for name, folder in roster.named_folders(arguments.models).items()}
+    return application(entries, Options(**arguments.model_dump(exclude={"models"})))
+
+
+def application(entries: dict[str, Entry], options: Options) -> serve.Application:
+    """Each replica holds every model with its ELM: a second deployment would cost four fifths of the throughput."""
+    nodes = [node for node in possible_nodes() if node.gpus or not options.gpus]
+    room = sum(int(node.gpus / options.gpus) if options.gpus else node.cpus for node in nodes)
+    if room < options.replicas:
+        kind = "GPUs" if options.gpus else "CPUs"
+        raise SessionRankError(f"the {kind} that there are hold {room} replicas, not {options.replicas}")
+    most = max(options.max_replicas or (room if options.gpus else room // 2), options.replicas)
+    has_bert = any(entry.task == "search" for entry in entries.values())
+    threads = max(min(sum(node.cpus for node in nodes) // most, nodes[0].cpus, MAX_THREADS), 1) if has_bert else 1
+    scaling = {"min_replicas": options.replicas, "max_replicas": most, "target_ongoing_requests": 4 if has_bert else 24}
+    deployment = serve.deployment(
+        serve.ingress()(Replica),
+        name=DEPLOYMENT,
+        ray_actor_options={"num_cpus": threads, "num_gpus": options.gpus},
+        max_ongoing_requests=4 * options.max_queue * len(entries) + 64,  # the batchers shed load first, and say why
+        max_queued_requests=1024,
+        health_check_period_s=1,
+        graceful_shutdown_wait_loop_s=0.2,
+        logging_config={"enable_access_log": False, "log_level": "WARNING"},
+        **({"autoscaling_config": scaling} if most > options.replicas else {"num_replicas": most}),  # type: ignore[arg-type]
+    )
+    key = f"service/{uuid.uuid4().hex}"
+    return deployment.bind(key, roster.to_json(entries), options, api_key_digest(), threads)
+
+
+class Replica:
+    """The roster lives on the board, where `promote` changes it and where a replica that starts later finds it."""
+
+    async def __init__(  # type: ignore[misc]  # Serve awaits it
+        self, key: str, first: dict[str, Any], options: Options, api_key: str | None, threads: int
+    ) -> None:
+        import torch
+
+        from sessionrank.serving.service import Service
+
+        host = (await serve.context._get_global_client()._controller.get_http_config.remote()).host
+        if not (api_key or options.no_api_key or host == "localhost" or ip_address(host or "0.0.0.0").is_loopback):
+            raise SessionRankError(f"Serve listens on {host}, so set {API_KEY}, or no_api_key")
+        torch.set_num_threads(threads)
+        self._key, self._api_key, self._name = key, api_key, serve.get_replica_context().replica_id.unique_id
+        self._service, self._changing = Service(options.max_queue, "cuda" if options.gpus else "cpu"), asyncio.Lock()
+        board.put(f"{key}/roster", first, overwrite=False)
+        await self.follow()
+        self._keeper = asyncio.create_task(self._keep_up())
+
+    def __serve_build_asgi_app__(self) -> Any:
+        from sessionrank.serving.api import build_api
+
+        return build_api(self._service, self._api_key, self._metrics)
+
+    async def key(self) -> str:
+        return self._key
+
+    async def stage(self, entry: Entry) -> str | None:
+        """Why the model cannot be served, if it cannot."""
+        try:
+            async with self._changing:
+                await self._service.stage(entry)
+        except Exception as error:
+            return str(error) if isinstance(error, SessionRankError) else repr(error)
+        return None
+
+    async def follow(self) -> None:
+        async with self._changing:
+            await self._service.follow(roster.from_json(await asyncio.to_thread(board.get, f"{self._key}/roster")))
+
+    async def drain(self) -> None:
+        self._service.draining = True
+
+    async def _keep_up(self) -> None:
+        while True:
+            try:
+                await self._share_metrics()
+                await self.follow()
+            except Exception:
+                logging.getLogger("ray.serve").exception("Could not follow the roster; the loaded models go on.")
+            await asyncio.sleep(SYNC_SECONDS)
+
+    async def _share_metrics(self) -> None:
+        await asyncio.to_thread(board.put, f"{self._key}/metrics/{self._name}", [time.time(), self._service.metrics()])
+
+    async def _metrics(self) -> bytes:
+        """Every page comes from the board: one fresher than the rest would make counters seem to fall."""
+        from sessionrank.serving.monitoring import joined
+
+        def read() -> bytes:
+            pages = {}
+            for key in board.keys(f"{self._key}/metrics/"):
+                written, page = board.get(key) or (0, "")
+                if time.time() - written < _STALE_SECONDS:
+                    pages[key.rpartition("/")[2]] = page
+                else:
+                    board.delete(key)
+            return joined(pages)
+
+        await self._share_metrics()
+        return await asyncio.to_thread(read)

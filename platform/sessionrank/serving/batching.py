@@ -1,0 +1,70 @@
+"""Dynamic batching: a model answers whatever has queued up while it was busy, and sheds what would wait too long."""
+
+import asyncio
+import time
+from collections import deque
+from concurrent.futures import Executor
+from typing import Any
+
+from sessionrank.serving.model import Model, Reply, Request
+
+MAX_BATCH = 64
+BATCH_SECONDS = 0.1
+"""A batch is kept to about this long, so that its first request does not wait for many slow ones."""
+MAX_WAIT_SECONDS = 5.0
+
+
+class OverloadedError(Exception):
+    pass
+
+
+class Batcher:
+    """It lives on the event loop, and the model works on a thread of the `executor`."""
+
+    def __init__(self, model: Model[Any], executor: Executor, max_queue: int) -> None:
+        self.model, self._executor, self._max_queue = model, executor, max_queue
+        self._waiting: deque[tuple[Request, asyncio.Future[Reply], float]] = deque()
+        self._seconds_each = 0.0
+        self._worker: asyncio.Task[None] | None = None
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def submit(self, request: Request) -> "asyncio.Future[Reply]":
+        if len(self._waiting) >= self._max_queue or len(self._waiting) * self._seconds_each > MAX_WAIT_SECONDS:
+            raise OverloadedError(f"overloaded: {len(self._waiting)} requests are waiting")
+        reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self._waiting.append((request, reply, time.monotonic()))
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        return reply
+
+    async def _work(self) -> None:
+        while batch := self._next_batch():
+            started, requests = time.monotonic(), [request for request, _ in batch]
+            outcomes = await asyncio.get_running_loop().run_in_executor(self._executor, self._answer, requests)
+            took = (time.monotonic() - started) / len(batch)
+            self._seconds_each = 0.7 * (self._seconds_each or took) + 0.3 * took
+            for (_, reply), outcome in zip(batch, outcomes, strict=True):
+                if not reply.done():
+                    reply.set_exception(outcome) if isinstance(outcome, Exception) else reply.set_result(outcome)
+
+    def _next_batch(self) -> list[tuple[Request, "asyncio.Future[Reply]"]]:
+        size = min(max(BATCH_SECONDS / (self._seconds_each or BATCH_SECONDS), 1), MAX_BATCH)
+        batch: list[tuple[Request, asyncio.Future[Reply]]] = []
+        while self._waiting and len(batch) < size:
+            request, reply, arrived = self._waiting.popleft()
+            if reply.done():  # its client has gone
+                continue
+            if time.monotonic() - arrived > 2 * MAX_WAIT_SECONDS:
+                reply.set_exception(OverloadedError(f"overloaded: not reached within {2 * MAX_WAIT_SECONDS:g} s"))
+            else:
+                batch.append((request, reply))
+        return batch
+
+    def _answer(self, requests: list[Request]) -> list[Reply | Exception]:
+        """If a batch fails, each of its requests is tried alone."""
+        try:
+            return list(self.model.answer(requests))
+        except Exception as error:
+            return [error] if len(requests) == 1 else [self._answer([request])[0] for request in requests]

@@ -1,0 +1,58 @@
+"""The models that one replica serves. Nothing here needs Ray."""
+
+import asyncio
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from sessionrank.errors import SessionRankError
+from sessionrank.serving.batching import Batcher
+from sessionrank.serving.model import Model, load
+from sessionrank.serving.monitoring import Monitor
+from sessionrank.serving.roster import Entry
+
+
+class Service:
+    def __init__(self, max_queue: int, device: str = "cpu") -> None:
+        self.batchers: dict[str, Batcher] = {}
+        """By the models' names. The first of a task is its default."""
+        self.monitor, self.draining = Monitor(), False
+        self._max_queue, self._device = max_queue, device
+        self._staged: Model[Any] | None = None
+        # BERT has a thread to itself, so that it holds up no quick model.
+        self._slow, self._quick = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+
+    async def stage(self, entry: Entry) -> None:
+        """Load a model and try it, while the others go on serving."""
+        self._staged = await self._loaded(entry)
+
+    async def follow(self, roster: Mapping[str, Entry]) -> None:
+        """Serve these models from now on. A request that is queued for an earlier one is answered by it."""
+        batchers = {}
+        for name, entry in roster.items():
+            batcher = self.batchers.get(name)
+            if batcher is None or batcher.model.version != entry.version:
+                model = await self._loaded(entry)
+                batcher = Batcher(model, self._executor(model), self._max_queue)
+                self._staged = None
+            batchers[name] = batcher
+        self.batchers = batchers
+
+    def metrics(self) -> str:
+        self.monitor.queued.clear()
+        for name, batcher in self.batchers.items():
+            self.monitor.queued.labels(batcher.model.folder.task, name, batcher.model.version).set(len(batcher))
+        return self.monitor.page()
+
+    async def _loaded(self, entry: Entry) -> Model[Any]:
+        if self._staged and self._staged.version == entry.version:
+            return self._staged
+        model: Model[Any] = await asyncio.to_thread(load, entry.path, self._device)
+        if model.version != entry.version:
+            raise SessionRankError(f"{entry.path} no longer holds version {entry.version}")
+        await asyncio.to_thread(model.preload)
+        await asyncio.get_running_loop().run_in_executor(self._executor(model), model.warm_up)
+        return model
+
+    def _executor(self, model: Model[Any]) -> ThreadPoolExecutor:
+        return self._slow if model.folder.task == "search" else self._quick
