@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+S3_SERVER := .venv/s3/bin/minio
 DEMO := runs/demo
 
-.PHONY: install demo test lint docs
+.PHONY: install demo test test-cluster lint docs
 
 install: $(INSTALLED)
 
@@ -22,6 +23,12 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest
+
+test-cluster: $(INSTALLED) $(S3_SERVER)
+	$(BIN)/pytest tests/cluster
+
+$(S3_SERVER): | $(INSTALLED)
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv/s3 --channel conda-forge minio-server
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -46,6 +46,8 @@ file_mounts:
   ~/sessionrank/pyproject.toml: ./pyproject.toml
   ~/sessionrank/constraints.txt: ./constraints.txt
 
+cluster_synced_files: []
+
 setup_commands:
   - chmod -R go= ~/.ray
   - python3 -m pip install --quiet --user uv

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
+COMMAND = [sys.executable, "-m", "sessionrank"]
 PEER_PACKAGES = {
     "recbole": ["recbole==1.2.1", "numpy<2", "setuptools"],
     "rectools": ["rectools[torch]==0.19.*"],
@@ -33,23 +34,38 @@ def session_job(data, name):
     return [ROOT / f"jobs/{name}.yaml", f"data.path={folder}/train.parquet", f"data.test_path={folder}/test.parquet"]
 
 
+def search_job(data, name):
+    dataset, _, model = name.partition("-")
+    if dataset == "trec":
+        return [ROOT / f"jobs/{name}.yaml", f"data.path={data}/search/trec-session-2013"]
+    lighter = "model.frozen_layers=8" if model in ("coca", "hba") else "train.epochs=auto"
+    return [ROOT / "jobs/thuir.yaml", f"data.path={data}/search/thuir-usefulness", lighter, f"model.name={model}"]
+
+
 def run(out, *words):
     """The metrics of `sessionrank run`, with the command's `seconds` and the `peak_gb` of all its processes."""
     cost = out.with_name(f"{out.name}.cost.json")
     if not cost.exists():
-        command = [sys.executable, "-m", "sessionrank", "run", *map(str, words), "--out", str(out)]
-        started, peak, process = time.perf_counter(), 0, psutil.Popen(command, stdout=subprocess.DEVNULL)
+        line = [*COMMAND, "run", *map(str, words), "--out", str(out)]
+        started, peak, process = time.perf_counter(), 0, psutil.Popen(line, stdout=subprocess.DEVNULL)
         while process.poll() is None:
-            peak = max(peak, _memory(process))
+            peak = max(peak, memory(process))
             with suppress(psutil.TimeoutExpired):
                 process.wait(2)
         if process.returncode:
-            sys.exit(f"failed: {' '.join(command)}")
+            sys.exit(f"failed: {' '.join(line)}")
         cost.write_text(json.dumps({"seconds": time.perf_counter() - started, "peak_gb": peak / 1e9}))
     return json.loads((out / "metrics.json").read_text()) | json.loads(cost.read_text())
 
 
-def _memory(process):
+def command(*words):
+    """The seconds that a `sessionrank` command takes."""
+    started = time.perf_counter()
+    subprocess.run([*COMMAND, *map(str, words)], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - started
+
+
+def memory(process):
     """Proportional set size, which counts a shared page once."""
     total = 0
     with suppress(psutil.NoSuchProcess):

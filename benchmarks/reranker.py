@@ -20,7 +20,7 @@ from sessionrank.tasks.recommend.pipeline import Pipeline
 from sessionrank.tasks.recommend.second_stage import fitting_and_judging, labelled_lists
 from sessionrank.tasks.rerank.splits import read_splits
 from sessionrank.training.blocks import BLOCK_ROWS, RayBlocks
-from sessionrank_models.rerank.elm import ElmConfig
+from sessionrank_models.rerank.config import ElmConfig
 from sessionrank_models.rerank.fitting import fit_elm
 from sessionrank_models.rerank.lists import InMemory, Lists, added
 

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from sessionrank.job.config import RerankConfig, TrainConfig
 from sessionrank.tasks import get_task
+from sessionrank.tuning.config import TuneConfig
 
 INTRODUCTION = """\
 # Job keys
@@ -17,17 +18,37 @@ the nearest one. `task` is `recommend` (the default), `search` or `rerank`.
 `make docs` writes this page from the types."""
 
 
+def described(config, name):
+    fields = (getattr(base, "model_fields", {}).get(name) for base in config.__mro__)
+    return next((field.description for field in fields if field and field.description), None)
+
+
 def rows(config, prefix, leave_out=()):
     for name, field in config.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             yield from rows(field.annotation, f"{prefix}{name}.")
-        elif name not in leave_out and field.description:
+        elif name not in leave_out and (description := described(config, name)):
             default = "required" if field.is_required() else f"`{json.dumps(field.default).strip(chr(34))}`"
-            yield f"| `{prefix}{name}` | {default} | {' '.join(field.description.split())} |"
+            yield f"| `{prefix}{name}` | {default} | {' '.join(description.split())} |"
 
 
 def section(title, *lines):
     return "\n".join([f"## {title}", "", "| Key | Default | Meaning |", "|---|---|---|", *lines])
+
+
+def models(configs):
+    """A model that is another with keys added or defaults changed is listed by those."""
+    shown = {}
+    for config in configs:
+        name, keys = config().name, list(rows(config, "model."))
+        known = {line: owner for owner, lines in reversed(shown.items()) for line in lines}
+        shared = [line for line in keys if line in known]
+        shown[name] = own = [line for line in keys if line not in known]
+        names = ", ".join(f"`{line.split('`')[1].removeprefix('model.')}`" for line in shared)
+        notes = [f"As above: {names}."] * bool(shared) + ["It has no keys."] * (not keys)
+        notes += [f"`tune.trials=N` alone searches `{json.dumps(config.SPACE)}`."] * bool(config.SPACE)
+        title = f"`model.name: {name}`"
+        yield "\n\n".join(["#" + section(title, *own) if own else f"### {title}", *notes])
 
 
 def page():
@@ -36,10 +57,9 @@ def page():
         task = get_task(name)
         own = rows(task.rerank, "rerank.", RerankConfig.model_fields)
         parts.append(section(f"`task: {name}`", *rows(task.data, "data."), *own))
-        for model in task.models:
-            title, keys = f"`model.name: {model().name}`", list(rows(model, "model."))
-            parts.append("#" + section(title, *keys) if keys else f"### {title}\n\nIt has no keys.")
+        parts += models(task.models)
     parts.append(section("Training (`rerank` jobs take only the seed)", *rows(TrainConfig, "train.")))
+    parts.append(section("Searches", *rows(TuneConfig, "tune.")))
     parts.append(section("The ELM, in every task", *rows(RerankConfig, "rerank.")))
     return "\n\n".join(parts) + "\n"
 

@@ -1,11 +1,13 @@
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import settings
 
 import sessionrank
+from search.fixtures import DEMO, sessions
 from sessionrank.cluster.local import ray_session
 from sessionrank.data.simulation import shop_log
-from support import SMALL, write_log
+from support import SMALL, write_lines, write_log
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -43,3 +45,30 @@ def shop_files(shop, tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained(run_job, shop_files):
     return run_job(f"data.path={shop_files[0]}", f"data.test_path={shop_files[1]}", *SMALL)
+
+
+@pytest.fixture(scope="session")
+def tuned(run_job, shop_files):
+    """Its own config learns slowly, and some of the others not at all."""
+    space = "tune.space={train.learning_rate: {grid: [0.02, 1.0e-6, 1.0e-7]}, model.layers: {choice: [1, 2]}}"
+    words = [f"data.path={shop_files[0]}", f"data.test_path={shop_files[1]}", *SMALL, "train.learning_rate=1e-4"]
+    return run_job(*words, "tune.trials=8", "tune.first_rung=0.2", "tune.reduction=2", space)
+
+
+@pytest.fixture(scope="session")
+def lists_file(tmp_path_factory):
+    random, path = np.random.default_rng(0), tmp_path_factory.mktemp("lists") / "lists.txt"
+    rows = enumerate(random.normal(size=(2000, 3)))
+    path.write_text("".join(f"{int(a + noise > 0.5)} qid:{n // 10} 1:{a:.3f} 2:{b:.3f}\n" for n, (a, b, noise) in rows))
+    return path
+
+
+@pytest.fixture(scope="session")
+def logs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("searches")
+    return write_lines(folder / "log.jsonl", sessions(300)), write_lines(folder / "later.jsonl", sessions(40, seed=1))
+
+
+@pytest.fixture(scope="session")
+def coca(run_job, logs):
+    return run_job(f"data.path={logs[0]}", f"data.test_path={logs[1]}", "train.workers=2", "train.epochs=2", job=DEMO)

@@ -61,3 +61,12 @@ def wait_until(condition, seconds=240):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
     return result
+
+
+def assert_same(reply, expected, within=1e-3):
+    """Two replies agree, apart from ties within rounding."""
+    assert reply["scores"] == pytest.approx(expected["scores"], abs=within)
+    assert {**reply, "items": 0, "scores": 0} == {**expected, "items": 0, "scores": 0}
+    theirs = dict(zip(expected["items"], expected["scores"], strict=True))
+    for item, score in zip(reply["items"], reply["scores"], strict=True):
+        assert theirs.get(item, expected["scores"][-1]) == pytest.approx(score, abs=2 * within)

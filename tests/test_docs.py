@@ -1,8 +1,15 @@
 import doctest
+import json
+import os
+import re
 import runpy
+import signal
+import subprocess
+import sys
+from pathlib import Path
 
 from sessionrank.job import schema
-from support import ROOT
+from support import ROOT, free_port
 
 
 def test_the_page_of_job_keys_is_current():
@@ -11,3 +18,36 @@ def test_the_page_of_job_keys_is_current():
 
 def test_the_example_of_a_typed_job():
     assert tuple(doctest.testmod(schema)) == (0, 1)
+
+
+def test_the_readmes_examples_run(tmp_path):
+    """As they stand, but for the port, on a small simulated log. `make` has run if this test does."""
+    text, port = (ROOT / "README.md").read_text(), free_port()
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    here = {"cwd": tmp_path, "env": environment, "shell": True, "text": True}
+    subprocess.run("sessionrank simulate clicks.csv --sessions 300 --items 50", check=True, **here)
+    printed, server = {}, None
+    try:
+        for line in re.findall(r"^(?:sessionrank|curl) .*", "".join(re.findall(r"(?s)```sh\n(.*?)```", text)), re.M):
+            line = line.partition("  #")[0].replace(":8000", f":{port}")
+            if line.startswith("sessionrank serve"):
+                server = subprocess.Popen(f"exec {line} --port {port}", stderr=subprocess.PIPE, **here)
+                assert any(said.startswith("Serving") for said in server.stderr)
+            else:
+                printed[line.split()[line.startswith("sessionrank")]] = subprocess.check_output(line, **here)
+    finally:
+        if server:
+            server.send_signal(signal.SIGINT)
+            assert server.wait(60) == 0
+    (code,) = re.findall(r"(?s)```python\n(.*?)```", text)
+    in_python = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert list(printed) == ["inspect", "run", "curl"] and "hr@20" in printed["run"]
+    assert in_python.strip() == str(json.loads(printed["curl"])["items"])
+
+
+def test_the_manuals_links_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            file = page.parent / target if target else page
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.M) if anchor else ()
+            assert file.exists() and (not anchor or anchor in [h.lower().replace(" ", "-") for h in headings]), page

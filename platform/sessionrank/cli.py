@@ -105,7 +105,7 @@ def inspect(
     words: Words = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Show how a click log, or with task=search a search log, is read. Ray is not started."""
+    """Show how a click log is read, or with task=search or task=rerank their input. Ray is not started."""
     found = sessionrank.inspect(file, words or [])
     if as_json:
         typer.echo(json.dumps(found, indent=2))

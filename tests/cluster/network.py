@@ -25,7 +25,9 @@ class Host:
 
     def __init__(self, folder):
         flags = ["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
-        self._holder = subprocess.Popen(["unshare", *flags, "sh", "-c", "sleep infinity & wait"])
+        self._holder = subprocess.Popen(
+            ["unshare", *flags, "sh", "-c", "sleep infinity & wait"], stderr=subprocess.DEVNULL
+        )
         self.pid = wait_until(lambda: [p for p in psutil.Process(self._holder.pid).children() if p.children()])[0].pid
         self.folder = folder
         self.environment = {

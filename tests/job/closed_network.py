@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import grpc
+import httpx
 import psutil
 
 SET_UP = """
@@ -37,6 +38,8 @@ def wide_ports():
 
 
 def answer_without_token(port):
+    with suppress(httpx.TransportError):  # HAProxy's metrics; a replica's own port speaks gRPC
+        return httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).status_code
     with grpc.insecure_channel(f"127.0.0.1:{port}") as channel:
         try:
             channel.unary_unary("/ray.serve.ASGIService/HandleRequest")(b"", timeout=10)

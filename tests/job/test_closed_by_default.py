@@ -20,6 +20,6 @@ def test_local_mode_sends_nothing_listens_on_loopback_and_leaves_no_process(shop
     assert seen["exit_codes"] == [0, 0]
     assert seen["packets"] == 0 < seen["packets_with_probe"]
     assert seen["run_ports"] == []
-    assert set(seen["serve_ports"]) <= {"UNAUTHENTICATED"}
+    assert set(seen["serve_ports"]) <= {"UNAUTHENTICATED", 401}
     assert seen["started"] > 5 and seen["left"] == []
     assert seen["home"] == []

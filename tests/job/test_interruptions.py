@@ -58,3 +58,31 @@ def test_killed_in_every_stage_a_job_ends_as_if_it_had_never_stopped(run_job, sh
     assert (resumed["test"], resumed["validation"]) == (unbroken.metrics["test"], unbroken.metrics["validation"])
     assert resumed["training"]["history"] == [pytest.approx(epoch) for epoch in unbroken.metrics["training"]["history"]]
     assert not list(out.rglob("*.partial"))
+
+
+def test_a_killed_search_over_a_relative_path_repeats_no_finished_trial(shop_files, tmp_path, monkeypatch):
+    monkeypatch.chdir(shop_files[0].parent)
+    out = tmp_path / "run"
+    command = [
+        *COMMAND,
+        "run",
+        "data.path=./log.csv",
+        *SMALL,
+        "rerank.name=none",
+        "tune.trials=12",
+        "--out",
+        out,
+    ]
+
+    def finished():
+        records = {file: json.loads(file.read_text()) for file in out.glob("trials/[0-9]*.json")}
+        return {file: (file.stat().st_mtime_ns, r) for file, r in records.items() if r["status"] != "running"}
+
+    _, family = stop_at(command, lambda: len(finished()) >= 3, signal.SIGKILL)
+    wait_until(lambda: not alive(family), 10)
+    before = finished()
+    assert len(before) < 12
+    subprocess.run(command, check=True, capture_output=True)
+    after, trials = finished(), json.loads((out / "metrics.json").read_text())["tune"]["trials"]
+    assert {file: after[file] for file in before} == before
+    assert len(after) == len({str(trial["config"]) for trial in trials}) == 12 and trials[0]["status"] == "completed"

@@ -15,7 +15,7 @@ from sessionrank.cluster.datasets import Pieces
 from sessionrank.training.blocks import RayBlocks
 from sessionrank_models.arrays import offsets_of
 from sessionrank_models.rerank import fitting
-from sessionrank_models.rerank.elm import ElmConfig
+from sessionrank_models.rerank.config import ElmConfig
 from sessionrank_models.rerank.fitting import fit_elm
 from sessionrank_models.rerank.lists import InMemory, Lists
 

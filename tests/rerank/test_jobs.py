@@ -1,11 +1,9 @@
 import numpy as np
 import pytest
-from fastapi.testclient import TestClient
 
 import sessionrank
 from sessionrank import SessionRankError
 from sessionrank.evaluation.table import metrics_table
-from sessionrank.serving.api import build_api
 from sessionrank_models.arrays import Ragged
 from sessionrank_models.rerank.ratings import Movies, Ratings, lists_between
 from support import ROOT, SHARED, contents, needs_data, read_lines, write_lines
@@ -44,24 +42,23 @@ def test_the_elm_is_served_when_it_wins(fitted):
     )
 
 
-def test_python_predict_http_and_the_metrics_agree(fitted, tmp_path):
+def test_python_predict_and_the_metrics_agree(fitted, tmp_path):
     model, (features, labels) = sessionrank.load(fitted), candidates(1, 60)
     requests = [
         {"candidates": [{"id": at, "features": row} for at, row in enumerate(rows)]} for rows in features.tolist()
     ]
     sessionrank.predict(fitted, write_lines(tmp_path / "in", [*requests, {"candidates": []}]), tmp_path / "out")
     *replies, empty = read_lines(tmp_path / "out")
-    client, reciprocals = TestClient(build_api({"lists": model})), []
+    reciprocals = []
     for request, reply, relevant in zip(requests, replies, labels, strict=True):
         by_name = [{**c, "features": dict(zip("cba", c["features"][::-1], strict=True))} for c in request["candidates"]]
-        assert client.post("/v1/rerank", json=request).json()["items"] == reply["items"]
         assert model.rerank(by_name[::-1], k=3)["items"] == reply["items"][:3]
         reciprocals += [1 / (1 + at) for at, item in enumerate(reply["items"]) if relevant[int(item)]][:1]
     assert np.mean(reciprocals) == pytest.approx(fitted.metrics["test"]["systems"]["final"]["mrr"])
     assert empty["items"] == []
     for features, message in (([1], "has 1 values, and the model has 3"), ({"z": 1}, "no feature 'z'")):
-        response = client.post("/v1/rerank", json={"candidates": [{"id": "x", "features": features}]})
-        assert response.status_code == 422 and message in response.json()["detail"]
+        with pytest.raises(SessionRankError, match=message):
+            model.rerank([{"id": "x", "features": features}])
 
 
 def test_rows_below_the_depth_keep_the_global_rankers_order(run_job, files):

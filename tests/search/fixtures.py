@@ -12,7 +12,9 @@ from sessionrank_models.search.coca import CocaConfig
 from sessionrank_models.search.registry import NETWORKS
 from sessionrank_models.search.terms import Statistics
 from sessionrank_models.step import Stepper
+from support import ROOT
 
+DEMO = ROOT / "jobs/search-demo.yaml"
 TINY = "cross-encoder/ms-marco-TinyBERT-L2-v2"
 
 
@@ -47,3 +49,13 @@ def contrastive_gradients(folder):
     examples = [subject.example(*labelled) for labelled in simulated(13)]
     loss = stepper.backward(examples[stepper.share(13)], 13, 0).item()
     return loss, {name: weight.grad for name, weight in subject.network.named_parameters() if weight.grad is not None}
+
+
+def sessions(count, seed=0):
+    return [session.model_dump(mode="json", exclude_defaults=True) for session in search_log(count, seed)]
+
+
+def request(session):
+    first, second, _ = session["queries"]
+    candidates = [{"id": result["id"], "title": result["title"]} for result in second["results"]]
+    return {"history": [first], "query": second["query"], "candidates": candidates}

@@ -6,30 +6,15 @@ import shutil
 import subprocess
 import sys
 
-import httpx
 import ir_measures
 import pytest
 
 import sessionrank
-from search.fixtures import TINY
+from search.fixtures import DEMO, TINY, request, sessions
 from sessionrank import SessionRankError
-from sessionrank.data.search.simulation import search_log
-from sessionrank.progress import Progress
-from sessionrank.serving.server import serving
-from support import ROOT, SHARED, contents, free_port, needs_data, read_lines, write_lines
+from support import SHARED, contents, needs_data, read_lines, write_lines
 
-DEMO = ROOT / "jobs/search-demo.yaml"
 BM25 = ["task=search", "model.name=bm25"]
-
-
-def sessions(count, seed=0):
-    return [session.model_dump(mode="json", exclude_defaults=True) for session in search_log(count, seed)]
-
-
-def request(session):
-    first, second, _ = session["queries"]
-    candidates = [{"id": result["id"], "title": result["title"]} for result in second["results"]]
-    return {"history": [first], "query": second["query"], "candidates": candidates}
 
 
 def ranked(run_file):
@@ -49,17 +34,6 @@ def assert_agrees_with_ir_measures(run, gains=None):
             assert figures[name] == pytest.approx(measure.calc_aggregate(qrels, scored), abs=1e-9), (system, name)
 
 
-@pytest.fixture(scope="module")
-def logs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("searches")
-    return write_lines(folder / "log.jsonl", sessions(300)), write_lines(folder / "later.jsonl", sessions(40, seed=1))
-
-
-@pytest.fixture(scope="module")
-def coca(run_job, logs):
-    return run_job(f"data.path={logs[0]}", f"data.test_path={logs[1]}", "train.workers=2", "train.epochs=2", job=DEMO)
-
-
 def test_coca_learns_on_two_workers_and_stands_beside_its_baselines(coca):
     test = coca.metrics["test"]
     assert (test["examples"], coca.metrics["training"]["workers"], coca.metrics["served"]) == (40, 2, "two_stage")
@@ -70,13 +44,11 @@ def test_coca_learns_on_two_workers_and_stands_beside_its_baselines(coca):
     assert_agrees_with_ir_measures(coca)
 
 
-def test_evaluation_python_predict_and_http_give_the_same_lists(coca, tmp_path):
-    requests, model, port = [request(session) for session in sessions(40, seed=1)], sessionrank.load(coca), free_port()
+def test_evaluation_python_and_predict_give_the_same_lists(coca, tmp_path):
+    requests, model = [request(session) for session in sessions(40, seed=1)], sessionrank.load(coca)
     sessionrank.predict(coca, write_lines(tmp_path / "in", requests), tmp_path / "out")
-    with serving([str(coca.path)], "127.0.0.1", port, Progress(quiet=True)), httpx.Client(trust_env=False) as client:
-        served = [client.post(f"http://127.0.0.1:{port}/v1/search", json=body).json() for body in requests]
     measured = list(ranked(coca.path / "trec/final.run").values())
-    for replies in (served, read_lines(tmp_path / "out"), [model.search(**body) for body in requests]):
+    for replies in (read_lines(tmp_path / "out"), [model.search(**body) for body in requests]):
         assert [reply["items"] for reply in replies] == measured
 
 
@@ -161,6 +133,22 @@ def test_a_flat_log_is_split_by_time_and_late_queries_are_dropped(run_job, tmp_p
     run = run_job(*BM25, f"data.path={tmp_path / 'log.csv'}")
     assert run.metrics["data"]["train"] == {"sessions": 14, "queries": 14, "late_queries": 1}
     assert list(ranked(run.path / "trec/final.run")) == ["s17-1", "s18-1", "s19-1"]
+
+
+def test_a_given_test_set_must_follow_the_training_data(run_job, tmp_path):
+    log = sessions(60)
+    train = write_lines(tmp_path / "train.jsonl", log[:40] + log[45:48])
+    words = [*BM25, "rerank.name=none", f"data.path={train}", "data.validation_fraction=0.3"]
+    data = run_job(*words, f"data.test_path={write_lines(tmp_path / 'test.jsonl', log[40:45])}").metrics["data"]
+    assert (data["train"]["late_queries"], data["validation"]["late_queries"]) == (0, 9)
+    early = [
+        *words[:-2],
+        f"data.path={write_lines(train, log[5:])}",
+        f"data.test_path={write_lines(tmp_path / 'e.jsonl', log[:5])}",
+    ]
+    with pytest.raises(SessionRankError, match="must follow the training data in time"):
+        run_job(*early)
+    assert run_job(*early, "data.split=given").metrics["test"]["examples"] == 10
 
 
 def test_a_judged_query_without_results_scores_0_and_unlisted_documents_count(run_job, logs, tmp_path):

@@ -34,7 +34,7 @@ class Links:
     @cached_property
     def even_weights(self) -> Tensor:
         """[links, 1]: one over the size of each link's part, where the parts are the targets."""
-        return cast(Tensor, 1 / self.parts.diff()[self.target, None])
+        return 1 / self.parts.diff()[self.target, None]
 
     @property
     def reverse(self) -> "Links":

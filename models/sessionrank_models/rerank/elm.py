@@ -4,43 +4,21 @@ Shapes: R rows, F features, N hidden nodes, M embedding dimensions, D columns of
 """
 
 from dataclasses import dataclass
-from typing import Literal, cast
+from typing import cast
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
 from sessionrank_models.arrays import Array
-from sessionrank_models.config import Config
+from sessionrank_models.rerank.config import ElmConfig
 from sessionrank_models.rerank.lists import Lists
 
 PIECE_ROWS = 4096
 """The design matrix is made for about this many rows at a time, so that it stays in the processor's cache."""
 _MOST_DEVIATIONS = 6.0
 _LARGEST = float(np.finfo(np.float32).max)
-
-
-class ElmConfig(Config):
-    hidden: int = Field(256, ge=0, le=4096)
-    """Nodes of the random hidden layer. With 0 the score is linear in the features."""
-    activation: Literal["relu", "sigmoid"] = "relu"
-    """What a hidden node applies to its sum."""
-    fan_in: int = Field(4, ge=1)
-    """Features that each hidden node reads."""
-    embedding: int = Field(16, ge=0, le=512)
-    """Dimensions of the unsupervised Laplacian embedding. With 0 the context works on the features themselves."""
-    graph_neighbours: int = Field(5, ge=1)
-    """Nearest rows of its list that a row is joined to in the Laplacian."""
-    smoothness: float = Field(0.1, ge=0)
-    """λ, the weight of that Laplacian."""
-    context: bool = True
-    """Let a summary of the whole list bear on each score."""
-    ridge: float = Field(100.0, gt=0)
-    """The penalty on the output weights."""
-    newton_steps: int = Field(6, ge=0, le=100)
-    """The most steps of listwise refinement after the closed-form solve. 0 switches it off."""
 
 
 def squashed(features: Array) -> Tensor:

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from sessionrank_models.arrays import Array
-from sessionrank_models.rerank.elm import PIECE_ROWS, Elm, ElmConfig, list_sums, squashed
+from sessionrank_models.rerank.config import ElmConfig
+from sessionrank_models.rerank.elm import PIECE_ROWS, Elm, list_sums, squashed
 from sessionrank_models.rerank.laplacian import laplacian_times
 from sessionrank_models.rerank.lists import Blocks, Lists, Sums, added
 

@@ -9,7 +9,8 @@ from pydantic import Field
 
 from sessionrank_models.arrays import Array, offsets_of
 from sessionrank_models.config import Config, Space
-from sessionrank_models.rerank.elm import Elm, ElmConfig
+from sessionrank_models.rerank.config import ElmConfig
+from sessionrank_models.rerank.elm import Elm
 from sessionrank_models.rerank.lists import Lists
 
 

@@ -60,7 +60,7 @@ class Pieces(Generic[_Piece]):
 
     def stored_bytes(self) -> int:
         """In Ray's object store, once materialised."""
-        return self.dataset.size_bytes()
+        return int(self.dataset.size_bytes())
 
 
 class _OwnPieces(Pieces[_Piece]):

@@ -53,7 +53,7 @@ class Jobs:
         variables: Mapping[str, str] = {},
     ) -> str:
         """Run `sessionrank WORDS` on the head, in a copy of `folder`. Returns the job's id."""
-        shipped = code_environment() | ({"working_dir": str(folder)} if folder else {})
+        shipped: dict[str, Any] = code_environment() | ({"working_dir": str(folder)} if folder else {})
         shipped["env_vars"] |= {SUBMITTED: "1", **variables}
         command = shlex.join(["python", "-m", "sessionrank.cluster.entry", *words])
         return self._client.submit_job(entrypoint=command, runtime_env=shipped, metadata=dict(metadata))
@@ -89,7 +89,9 @@ class Jobs:
             return None
         lines = self._client.get_job_logs(job).splitlines()
         ours = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
-        return ours[-1] if ours else (details.message or details.status.lower()).strip().partition("\n")[0]
+        if details.status == JobStatus.STOPPED:
+            return f"{job} was stopped"
+        return (ours or lines or [str(details.message)])[-1]
 
     def stop(self, job: str) -> None:
         self._client.stop_job(job)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from sessionrank_models.config import Config
-from sessionrank_models.rerank.elm import ElmConfig
+from sessionrank_models.rerank.config import ElmConfig
 
 Count = Annotated[int, Field(ge=1)]
 

@@ -23,8 +23,13 @@ def inspect(path: PathLike, overrides: Iterable[str] = ()) -> dict[str, Any]:
         from sessionrank.tasks.search.config import SearchData
 
         return inspect_search_log(data["path"], _checked(SearchData, data))
+    if given.get("task") == "rerank":
+        from sessionrank.tasks.rerank.config import ListData
+        from sessionrank.tasks.rerank.inspection import inspect_lists
+
+        return inspect_lists(_checked(ListData, data))
     if given.get("task", "recommend") != "recommend":
-        raise SessionRankError("inspect reads the logs of task=recommend and task=search")
+        raise SessionRankError("task should be recommend, search or rerank")
     from sessionrank.data.inspection import inspect_log
     from sessionrank.tasks.recommend.config import ClickData
 

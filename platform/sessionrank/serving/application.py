@@ -5,7 +5,7 @@ import logging
 import time
 import uuid
 from ipaddress import ip_address
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from pydantic import Field
 from ray import serve
@@ -52,10 +52,10 @@ def application(entries: dict[str, Entry], options: Options) -> serve.Applicatio
         health_check_period_s=1,
         graceful_shutdown_wait_loop_s=0.2,
         logging_config={"enable_access_log": False, "log_level": "WARNING"},
-        **({"autoscaling_config": scaling} if most > options.replicas else {"num_replicas": most}),  # type: ignore[arg-type]
+        **({"autoscaling_config": scaling} if most > options.replicas else {"num_replicas": most}),
     )
     key = f"service/{uuid.uuid4().hex}"
-    return deployment.bind(key, roster.to_json(entries), options, api_key_digest(), threads)
+    return cast(serve.Application, deployment.bind(key, roster.to_json(entries), options, api_key_digest(), threads))
 
 
 class Replica:
@@ -68,7 +68,8 @@ class Replica:
 
         from sessionrank.serving.service import Service
 
-        host = (await serve.context._get_global_client()._controller.get_http_config.remote()).host
+        client: Any = serve.context._get_global_client()
+        host = (await client._controller.get_http_config.remote()).host
         if not (api_key or options.no_api_key or host == "localhost" or ip_address(host or "0.0.0.0").is_loopback):
             raise SessionRankError(f"Serve listens on {host}, so set {API_KEY}, or no_api_key")
         torch.set_num_threads(threads)

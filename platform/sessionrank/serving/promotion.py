@@ -50,7 +50,7 @@ def _promote(name: str | None, folder: ModelFolder | None, copies: Path | None) 
     """Every replica loads the model before any serves it."""
     from sessionrank.cluster import board
 
-    replicas = _replicas()
+    replicas = replicas_handle()
     key = f"{replicas.key.remote().result(timeout_s=60)}/roster"
     entries = roster.from_json(board.get(key))
     name = name or _only(entries, folder)
@@ -78,13 +78,15 @@ def _promote(name: str | None, folder: ModelFolder | None, copies: Path | None) 
     )
 
 
-def _replicas() -> Any:
+def replicas_handle() -> Any:
     from ray import serve
 
     names = [name for name, status in serve.status().applications.items() if DEPLOYMENT in status.deployments]
     if len(names) != 1:
         raise SessionRankError(f"this Ray runs {len(names)} sessionrank services, and promote needs exactly one")
-    return serve.get_deployment_handle(DEPLOYMENT, names[0])
+    handle = serve.get_deployment_handle(DEPLOYMENT, names[0])
+    handle._init(_run_router_in_separate_loop=True)  # Serve's throughput settings assume a caller with an event loop
+    return handle
 
 
 def _only(entries: Mapping[str, Entry], folder: ModelFolder | None) -> str:

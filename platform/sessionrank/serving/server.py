@@ -17,6 +17,7 @@ from sessionrank.errors import SessionRankError
 from sessionrank.progress import Progress
 from sessionrank.serving.model_folder import ModelFolder
 from sessionrank.serving.options import API_KEY, DEPLOYMENT, Options, api_key_digest
+from sessionrank.serving.promotion import replicas_handle
 from sessionrank.serving.roster import Entry, named_folders
 
 DRAIN_SECONDS = 2.0
@@ -44,7 +45,7 @@ def serving(models: Sequence[str], host: str, port: int, progress: Progress, opt
             if private:
                 storage.write_json(private / CONTACT, contact_details() | {"port": port})
             yield
-            serve.get_app_handle(DEPLOYMENT).broadcast("drain").results(timeout_s=5, return_exceptions=True)
+            replicas_handle().broadcast("drain").results(timeout_s=5, return_exceptions=True)
             time.sleep(DRAIN_SECONDS)
             serve.delete(DEPLOYMENT)  # returns once the replicas have answered all that they hold
         finally:

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from sessionrank.errors import SessionRankError
 from sessionrank.storage import fetched, publishing
-from sessionrank_models.rerank.elm import Elm, ElmConfig
+from sessionrank_models.rerank.config import ElmConfig
+from sessionrank_models.rerank.elm import Elm
 from sessionrank_models.step import Stepper, learnt_state, load_learnt
 
 

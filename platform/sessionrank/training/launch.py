@@ -4,7 +4,7 @@ import threading
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -58,16 +58,25 @@ class _Work:
 
 
 def train(
-    phases: Sequence[Phase], config: TrainConfig, parameters: int, progress: Progress, worker_batch: int
+    phases: Sequence[Phase],
+    config: TrainConfig,
+    parameters: int,
+    progress: Progress,
+    worker_batch: int,
+    thread_batch: int = 0,
 ) -> list[dict[str, Any]]:
     """Run, in order, the phases that have not ended. Returns the report of each.
 
-    `workers: auto` leaves each worker at least `worker_batch` examples of a batch.
+    `workers: auto` leaves each worker at least `worker_batch` examples of a batch. With `thread_batch`, a worker
+    has a thread for every so many of its examples, and no more.
     """
     if left := [phase for phase in phases if not phase.report.exists()]:
         smallest_batch, trial = min(phase.smallest_batch(config.seed) for phase in left), TRIAL.get()
         workers = trial.placement.workers if trial else config.workers
         placement = place(workers, smallest_batch, 16 * parameters, worker_batch)
+        if thread_batch:
+            useful = max(smallest_batch // placement.workers // thread_batch, 1)
+            placement = replace(placement, threads=min(placement.threads, useful))
         work = _Work(left, config, trial.placement if trial else placement, trial.rungs if trial else ())
         with progress.stage("Training") as update:
             if trial and workers == 1:
@@ -129,7 +138,8 @@ def _in_background(function: Callable[[], None]) -> "Future[None]":
 
     def run() -> None:
         try:
-            finished.set_result(function())
+            function()
+            finished.set_result(None)
         except BaseException as error:
             finished.set_exception(error)
 

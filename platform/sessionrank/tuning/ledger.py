@@ -24,6 +24,7 @@ class Record:
     curve: list[dict[str, float]] = field(default_factory=list)
     error: str | None = None
     seconds: float = 0.0
+    """In its own process, less the waits for Tune's verdicts."""
     ended: float = 0.0
     """Seconds since the search began, over all its attempts."""
 

@@ -113,7 +113,7 @@ class _Proposer(_Unsaved, Searcher):
         self._tune, self._ledger, self._concurrent, self._update = space.job.tune, ledger, concurrent, update
         self._sampler = Sampler(space, ledger.records)
         self._waiting = [record for record in ledger.records if record.status == "running"]
-        self._running: dict[str, tuple[Record, float]] = {}
+        self._running: dict[str, Record] = {}
         self._began = time.monotonic() - max((record.ended for record in ledger.records), default=0.0)
 
     def is_over(self) -> bool:
@@ -132,17 +132,17 @@ class _Proposer(_Unsaved, Searcher):
         if not self.has_more():
             return Searcher.FINISHED
         record = self._waiting.pop(0)
-        self._running[trial_id] = record, time.monotonic()
+        self._running[trial_id] = record
         return {"number": record.number, "point": json.dumps(record.config)}
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        record, started = self._running.pop(trial_id)
+        record = self._running.pop(trial_id)
         lost = {"status": "failed", "error": "its process died, or its store failed, four times"}
         vars(record).update(lost if error or not result else {"status": "stopped"} | json.loads(result["state"]))
         if record.curve:
             record.steps = int(record.curve[-1]["step"])
             record.score = record.curve[-1]["score"] if record.status == "stopped" else record.score
-        record.seconds, record.ended = time.monotonic() - started, time.monotonic() - self._began
+        record.ended = time.monotonic() - self._began
         self._ledger.close(record)
         self._sampler.learn(record)
         done, best = len(self._ledger.records) - len(self._running) - len(self._waiting), self._ledger.best

@@ -1,6 +1,7 @@
 """One trial, as a function that Ray Tune runs."""
 
 import json
+import time
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,18 @@ def stages_of(stages: Stages, space: Space, job: Job, folder: Path) -> Stages:
 def run_trial(given: dict[str, Any], stages: Stages, space: Space, placement: Placement) -> None:
     """Each report holds the curve so far, and the last one the outcome too."""
     curve: Curve = []
+    seconds, resumed = 0.0, time.perf_counter()
+
+    def tell(outcome: dict[str, Any], **metrics: float) -> None:
+        nonlocal seconds, resumed
+        seconds += time.perf_counter() - resumed
+        ray.tune.report(metrics | {"state": json.dumps({"curve": curve, "seconds": seconds} | outcome)})
+        resumed = time.perf_counter()
 
     def report(longer: Curve) -> None:
         for point in longer[len(curve) :]:
             curve.append(point)
-            ray.tune.report({"progress": point["progress"], "score": point["score"], "state": _state(curve)})
+            tell({}, progress=point["progress"], score=point["score"])
 
     TRIAL.set(Trial(placement, space.job.tune.rungs, report))
     try:
@@ -36,9 +44,4 @@ def run_trial(given: dict[str, Any], stages: Stages, space: Space, placement: Pl
         if isinstance(user_error(error) or error, OSError | StoreError):
             raise  # not the config's fault: Tune starts the trial again
         outcome = {"status": "failed", "error": str(user_error(error) or repr(error))[:500]}
-    ray.tune.report({"state": _state(curve, **outcome)})
-
-
-def _state(curve: Curve, **outcome: Any) -> str:
-    """As text, since Tune would flatten it."""
-    return json.dumps({"curve": curve, **outcome})
+    tell(outcome)

@@ -77,7 +77,7 @@ def _split(data: SearchData, folder: Path) -> None:
         wanted = {name: count for name, count in wanted.items() if count and name not in read}
         parts["train"] = splitting.held_back(unit, main.queries, wanted, too_few)
         if not by_topic:
-            until = _ends(read, parts)
+            until = _ends({"train": read["train"]} if data.split == "given" else read, parts)
     _write(read, parts, by_topic, until, folder)
 
 
@@ -94,7 +94,7 @@ def _ends(read: Mapping[str, _Read], parts: Mapping[str, Array]) -> dict[str, fl
         if (late := starts[part] > end).mean() > 0.5:
             raise SessionRankError(
                 f"{late.sum():,} of the {len(late):,} {part} sessions begin after the first that is held out from "
-                "them; a given validation or test set must follow the training data in time"
+                "them; a given validation or test set must follow the training data in time, or set data.split=given"
             )
         ends[part], end = end, min(end, float(starts[part][0]))
     return ends

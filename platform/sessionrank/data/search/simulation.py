@@ -16,6 +16,8 @@ SENSES = {
     "bank": {"salary tax debt budget": "loan account branch credit", "canoe flood valley stream": "erosion mud shore"},
 }
 """For each sense of a query, the words of the search before it, and the words of its documents. None is in both."""
+_SESSIONS_APART = 50_000
+"""The log of the next seed begins so much later, so it can test a model of this one."""
 _START = 1_704_067_200
 
 
@@ -45,7 +47,8 @@ def search_log(sessions: int, seed: int = 0) -> Iterator[Session]:
             Query(query=word, results=results(senses + [f"{others[at]} {words(strays[at][1])}" for at in range(2)])),
             Query(query=f"{word} {meant.split()[0]}"),
         ]
-        yield Session.model_validate({"session": f"s{number}", "time": _START + 600 * number, "queries": queries})
+        time = _START + 600 * (number + seed % 16 * _SESSIONS_APART)
+        yield Session.model_validate({"session": f"s{number}", "time": time, "queries": queries})
 
 
 def write_search_log(path: Path, sessions: int, seed: int = 0) -> None:

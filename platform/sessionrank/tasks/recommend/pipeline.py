@@ -47,6 +47,8 @@ EPOCHS = 5
 LEARNING_RATE = 5e-3
 WORKER_BATCH = 64
 """The fewest examples for which a worker of its own pays."""
+THREAD_BATCH = 100
+"""Likewise for a thread."""
 REFRESH_SPAN = 3.0
 """The refresh covers the validation period and earlier examples, this many times its size in all."""
 REFRESH_EPOCHS = 2
@@ -159,7 +161,7 @@ class Pipeline(Stages):
             course = ClickCourse(config, prepared, graphs, "refresh", phases[0].weights)
             phases.append(Phase("refresh", folder, course, REFRESH_EPOCHS, batch_size, REFRESH_RATE * rate, False))
         parameters = len(prepared.vocabulary(self.last_period)) * config.dimension
-        main = train(phases, settings, parameters, self.progress, WORKER_BATCH)[0]
+        main = train(phases, settings, parameters, self.progress, WORKER_BATCH, THREAD_BATCH)[0]
         summary = {"batch_size": batch_size, "metric": VALIDATION_METRIC}
         return {
             "training": summary | {key: main[key] for key in ("workers", "step", "best_epoch", "history")},

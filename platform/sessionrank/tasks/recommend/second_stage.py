@@ -11,7 +11,8 @@ from sessionrank.serving.model_folder import ModelFolder
 from sessionrank.tasks.recommend.held_out import HeldOut
 from sessionrank.tasks.recommend.model import RecommendModel
 from sessionrank.training.blocks import BLOCK_ROWS, blocks_of
-from sessionrank_models.rerank.elm import Elm, ElmConfig
+from sessionrank_models.rerank.config import ElmConfig
+from sessionrank_models.rerank.elm import Elm
 from sessionrank_models.rerank.fitting import fit_elm
 from sessionrank_models.rerank.lists import Lists
 

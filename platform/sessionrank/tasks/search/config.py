@@ -38,8 +38,10 @@ class SearchData(Protocol, SearchLogOptions):
     """A given validation set. Without one, some training sessions are held back."""
     test_path: str | None = None
     """A given test set. Without one, some sessions are held back."""
-    split: Literal["auto", "time", "topic"] = "auto"
-    """Hold back the latest sessions, or whole topics. `auto` is by topic if every session has one."""
+    split: Literal["auto", "time", "topic", "given"] = "auto"
+    """Hold back the latest sessions, or whole topics. `auto` is by topic if every session has one.
+
+    `given` is `auto`, but lets a given validation or test set be from the training period."""
     test_fraction: float = Field(0.1, ge=0, lt=1)
     """The share of the queries to test on. 0 keeps nothing back."""
     validation_fraction: float = Field(0.1, gt=0, lt=1)

@@ -9,7 +9,8 @@ from sessionrank.tasks.search.evaluation import validation_scores
 from sessionrank.tasks.search.scoring import Scored
 from sessionrank.training.blocks import blocks_in
 from sessionrank_models.arrays import Array
-from sessionrank_models.rerank.elm import Elm, ElmConfig
+from sessionrank_models.rerank.config import ElmConfig
+from sessionrank_models.rerank.elm import Elm
 from sessionrank_models.rerank.fitting import fit_elm
 from sessionrank_models.search.features import fused
 from sessionrank_models.search.systems import reranked

@@ -1,0 +1,28 @@
+"""The ELM's settings. They stand apart so that checking a job need not load torch."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from sessionrank_models.config import Config
+
+
+class ElmConfig(Config):
+    hidden: int = Field(256, ge=0, le=4096)
+    """Nodes of the random hidden layer. With 0 the score is linear in the features."""
+    activation: Literal["relu", "sigmoid"] = "relu"
+    """What a hidden node applies to its sum."""
+    fan_in: int = Field(4, ge=1)
+    """Features that each hidden node reads."""
+    embedding: int = Field(16, ge=0, le=512)
+    """Dimensions of the unsupervised Laplacian embedding. With 0 the context works on the features themselves."""
+    graph_neighbours: int = Field(5, ge=1)
+    """Nearest rows of its list that a row is joined to in the Laplacian."""
+    smoothness: float = Field(0.1, ge=0)
+    """λ, the weight of that Laplacian."""
+    context: bool = True
+    """Let a summary of the whole list bear on each score."""
+    ridge: float = Field(100.0, gt=0)
+    """The penalty on the output weights."""
+    newton_steps: int = Field(6, ge=0, le=100)
+    """The most steps of listwise refinement after the closed-form solve. 0 switches it off."""

@@ -1,0 +1,46 @@
+"""How feature lists or ratings are read, for a person to check before a job starts."""
+
+from typing import Any
+
+import numpy as np
+
+from sessionrank.data.lists.labelled import Labelled
+from sessionrank.data.lists.movielens import movielens_files, read_movielens
+from sessionrank.tasks.rerank.config import ListData
+from sessionrank.tasks.rerank.splits import read_parts
+
+PREVIEW = 5
+
+
+def inspect_lists(data: ListData) -> dict[str, Any]:
+    """Counts and first lists, as plain JSON values. A list's `items` are its labels, or a user's ratings."""
+    if movielens_files(data.path):
+        ratings, movies, users = read_movielens(data.path)
+        return {
+            "format": "movielens",
+            "events": len(ratings.time),
+            "sessions": len(users),
+            "items": len(movies.year),
+            "tags": len(movies.tag),
+            "time": {"first": float(ratings.time[0]), "last": float(ratings.time[-1])},
+            "preview": [
+                {"session": user, "items": ratings.rating[ratings.user == number].tolist()}
+                for number, user in enumerate(users[:PREVIEW].tolist())
+            ],
+        }
+    parts = read_parts(data.path, data)
+    whole = Labelled.concat(parts)
+    lists = whole.lists
+    return {
+        "format": "lists",
+        "files": len(parts),
+        "events": len(lists.labels),
+        "sessions": len(lists),
+        "features": list(whole.names),
+        "missing": int(np.isnan(lists.features).sum()),
+        "sums": [float(f"{total:.6g}") for total in np.ravel(np.nansum(lists.features, 0, np.float64))],
+        "preview": [
+            {"session": str(group), "items": lists.labels[slice(*lists.offsets[at : at + 2])].tolist()}
+            for at, group in enumerate(whole.groups[:PREVIEW])
+        ],
+    }
