@@ -23,7 +23,7 @@ from support import ROOT
         ("data.test_fraction=0.95", "leave nothing to train on"),
         ("task=guess", "task='guess': should be 'recommend'"),
         ("data.path=", "data.path"),
-        ("data.path=s3://bucket/log.csv", "only local paths"),
+        ("data.path=gs://bucket/log.csv", "must be local or s3://"),
         ("train.epochs", "not of the form key=value"),
     ],
 )

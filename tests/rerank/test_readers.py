@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import sessionrank
 from sessionrank import SessionRankError
 from sessionrank.data.lists.movielens import read_movielens
 from sessionrank.data.lists.table import ListColumns, read_table
@@ -99,3 +100,15 @@ def test_the_real_files_are_read_in_full():
 def test_a_spreadsheets_row_of_totals_is_no_list(tmp_path):
     (tmp_path / "lists.csv").write_text("qid,label,price\ntotal,1,2\nq,0,3\nq,1,4\nTotal,2,9\n")
     assert read_table(str(tmp_path / "lists.csv"), ListColumns()).groups.tolist() == ["total", "q"]
+
+
+def test_inspect_shows_lists_and_ratings_even_with_ids_saved_as_decimals(tmp_path):
+    (tmp_path / "lists.txt").write_text("2 qid:a 1:0.5 2:NULL\n0 qid:a 1:1.5 2:4\n")
+    found = sessionrank.inspect(tmp_path / "lists.txt", ["task=rerank"])
+    assert found["features"] == {"1": {"mean": 1, "missing": 0}, "2": {"mean": 4, "missing": 1}}
+    assert found["preview"] == [{"session": "a", "items": [2, 0]}]
+    (tmp_path / "ratings.csv").write_text("userId,movieId,rating,timestamp\n7,1.0,4.5,9\n")
+    (tmp_path / "movies.csv").write_text('movieId,title,genres\n1,"Tale, ""The"" (1995)",Comedy\n')
+    (tmp_path / "tags.csv").write_text("userId,movieId,tag,timestamp\n7,1.0,funny,9\n")
+    found = sessionrank.inspect(tmp_path, ["task=rerank"])
+    assert (found["tags"], found["preview"]) == (1, [{"session": "7", "items": [4.5]}])

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sessionrank_models.arrays import Array, Ragged, kernel, offsets_of, ranges
+from sessionrank_models.arrays import Array, Ragged, kernel
 from sessionrank_models.recommend.graphs import MAX_NODES, Graphs, number_nodes
 from sessionrank_models.recommend.index import SessionIndex
 from sessionrank_models.recommend.sparse import Links
@@ -46,26 +46,15 @@ class Batch:
         """No prefix may be empty."""
 
         def tensor(array: Array) -> Tensor:
-            return torch.from_numpy(array).to(device, non_blocking=True)
+            shared = torch.from_numpy(array)
+            return shared if device.type == "cpu" else shared.to(device, non_blocking=True)
 
         def to_prefix(offsets: Array) -> Links:
             rows = Ragged(offsets, np.arange(offsets[-1]))
             return Links(tensor(rows.values), tensor(rows.rows), len(rows.values), len(rows), tensor(offsets))
 
         prefixes, edges = graphs.prefixes, graphs.hyperedges
-        lengths = prefixes.lengths
-        click_offsets = offsets_of(lengths)
-        steps = ranges(np.zeros_like(lengths), lengths)
-
-        opens_run = np.diff(prefixes.start, prepend=-1) != 0
-        run_lengths = np.maximum.reduceat(lengths, np.flatnonzero(opens_run))
-        run_rank = np.argsort(np.argsort(-run_lengths, kind="stable"))
-        batch_sizes = np.cumsum(np.bincount(run_lengths)[::-1])[-2::-1].copy()
-        click_input = offsets_of(batch_sizes)[steps] + np.repeat(run_rank[np.cumsum(opens_run) - 1], lengths)
-        items = prefixes.rows().values
-        inputs = np.empty(batch_sizes.sum(), np.int64)
-        inputs[click_input] = items
-
+        items, click_offsets, clicks_after, inputs, batch_sizes, click_input = _runs(*vars(prefixes).values())
         click_node, node_offsets, link_node, link_edge, link_offsets, interest_link = _incidence(
             items, click_offsets, edges.values, edges.offsets
         )
@@ -79,7 +68,7 @@ class Batch:
             batch_sizes=torch.from_numpy(batch_sizes),
             click_input=tensor(click_input),
             click_node=tensor(click_node),
-            clicks_after=tensor(np.repeat(lengths - 1, lengths) - steps),
+            clicks_after=tensor(clicks_after),
             last_click=tensor(click_offsets[1:] - 1),
             clicks=to_prefix(click_offsets),
             node_input=tensor(node_input),
@@ -98,6 +87,37 @@ class Batch:
             overlaps=tensor(graphs.overlaps),
             targets=tensor(np.empty(0, np.int64) if targets is None else targets.astype(np.int64)),
         )
+
+
+@kernel()
+def _runs(clicks: Array, start: Array, end: Array) -> tuple[Array, Array, Array, Array, Array, Array]:
+    """The prefixes' clicks, their offsets and reverse positions; and the runs' inputs, step sizes and each click's."""
+    offsets, run_of = np.zeros(len(start) + 1, np.int64), np.empty(len(start), np.int64)
+    run_lengths, runs = np.zeros(len(start), np.int64), 0
+    for row in range(len(start)):
+        runs += row == 0 or start[row] != start[row - 1]
+        run_of[row], offsets[row + 1] = runs - 1, offsets[row] + end[row] - start[row]
+        run_lengths[runs - 1] = max(run_lengths[runs - 1], end[row] - start[row])
+    sizes, firsts = np.zeros(MAX_NODES + 1, np.int64), np.zeros(MAX_NODES + 1, np.int64)
+    for length in run_lengths[:runs]:
+        for step in range(length):
+            sizes[step] += 1
+    steps = 0
+    while sizes[steps]:
+        firsts[steps + 1] = firsts[steps] + sizes[steps]
+        steps += 1
+    ranks, taken = np.empty(runs, np.int64), sizes.copy()
+    for run in range(runs):  # the longest first: a run follows all that are longer
+        ranks[run] = taken[run_lengths[run]]
+        taken[run_lengths[run]] += 1
+    items, inputs = np.empty(offsets[-1], np.int64), np.empty(firsts[steps], np.int64)
+    after, click_input = np.empty(len(items), np.int64), np.empty(len(items), np.int64)
+    for row in range(len(start)):
+        for step in range(end[row] - start[row]):
+            at, place = offsets[row] + step, firsts[step] + ranks[run_of[row]]
+            items[at] = inputs[place] = clicks[start[row] + step]
+            after[at], click_input[at] = offsets[row + 1] - 1 - at, place
+    return items, offsets, after, inputs, sizes[:steps], click_input
 
 
 @kernel()

@@ -13,7 +13,7 @@ from pydantic import Field
 from sessionrank_models.arrays import Array, Ragged, kernel
 from sessionrank_models.config import Config
 from sessionrank_models.recommend.index import SessionIndex
-from sessionrank_models.recommend.prefixes import Prefixes
+from sessionrank_models.recommend.prefixes import MAX_CLICKS, Prefixes
 from sessionrank_models.recommend.scores import Scores
 from sessionrank_models.rerank.lists import Lists
 
@@ -82,69 +82,97 @@ class Shortlist:
         knn_items, knn_top = knn.top(min(max(config.from_knn, 1), index.items))
         tops = Ragged.of_matrix(first_items), Ragged.of_matrix(knn_items[:, : config.from_knn].copy())
         items = Ragged.union([*tops, own.take(everyone, config.from_session)])
-        rows, recent = items.rows, own.take(everyone, RECENT_ITEMS)
-
-        def log_rank(top: Ragged) -> Array:
-            found = top.find(items)
-            return np.asarray(np.log1p(np.where(found < 0, 2 * top.offsets[1], found - top.offsets[rows])))
-
-        first, votes, best_votes = first_stage.at(items), knn.at(items).clip(0), knn_top[:, 0].clip(0)
-        first_best = first_top[:, 0].astype(np.float64)
-        last_click = clicks.find(items)
-        seen, last = last_click >= 0, clicks.values[clicks.offsets[1:] - 1]
-        repeats = np.bincount(clicks.find(clicks), minlength=len(clicks.values))
-        clicks_since = np.where(seen, clicks.offsets[rows + 1] - 1 - last_click, np.inf)
-        items_since = np.where(seen, own.offsets[rows + 1] - 1 - own.find(items), np.inf)
-        count, of_items = np.where(seen, repeats[last_click], 0), statistics[items.values]
-        singles = np.bincount(clicks.rows, repeats == 1, len(prefixes))
-        novelty = np.log((singles + 0.5) / (clicks.lengths - singles + 1))  # Good-Turing odds of a new item
-        of_item = {
-            "first stage": first / 10,
-            "behind the first stage's best": (first - first_best[rows]) / 10,
-            "first stage rank": log_rank(tops[0]),
-            "knn": np.log1p(10 * votes),
-            "share of knn's best": np.sqrt(votes / (best_votes[rows] + 1e-9)),
-            "knn rank": log_rank(tops[1]),
-            "in the session": seen,
-            "clicks in the session": count,
-            "recency in clicks": 1 / np.sqrt(1 + clicks_since),
-            "recency in items": 1 / np.sqrt(1 + items_since),
-            "is the last click": clicks_since == 0,
-            "is the item before it": items_since == 1,
-            "has one click": count == 1,
-            "log of its clicks": np.log(count + 0.3),
-            "share of the clicks": np.sqrt(count / clicks.lengths[rows]),
-            "share of the most clicked item's": count / np.maximum.reduceat(repeats, clicks.offsets[:-1])[rows],
-        }
-        if_seen = (
-            *(novelty[rows], np.log(clicks.lengths)[rows], of_items[:, 0], of_items[:, 1]),
-            *(of_item["behind the first stage's best"], of_item["knn"]),
-        )
-        of_prefix = {
-            "length": clicks.lengths,
-            "novelty": novelty,
-            "share of distinct items": own.lengths / clicks.lengths,
-            "clicks on the last item": repeats[clicks.offsets[1:] - 1],
-            "first stage's best": first_best / 10,
-            "first stage's spread": (first_best - first_top[:, -1]) / 10,
-            "knn's best": np.log1p(10 * best_votes),
-            "last item's popularity": statistics[last, 0],
-            "last item's repeat rate": statistics[last, 1],
-        }
+        recent = own.take(everyone, RECENT_ITEMS)
         walk = (items.offsets, items.values, recent.offsets, recent.values)
-        features = np.concatenate(
-            [
-                np.array([*of_item.values(), *(seen * column for column in if_seen)], np.float32).T,
-                np.array(list(of_prefix.values()), np.float32).T[rows],
-                of_items,
-                _similarities(*walk, vectors),
-                _co_occurrences(*walk, *vars(index.postings).values(), *vars(index.sessions).values()),
-            ],
-            axis=1,
+        first_top, first, votes = first_top.astype(float), first_stage.at(items).astype(float), knn.at(items)
+        columns = [
+            _in_the_session(
+                *walk[:2], *vars(clicks).values(), statistics, first, tops[0].find(items), first_top,
+                votes, tops[1].find(items), knn_top[:, 0].copy(), tops[1].offsets[1],
+            ),
+            statistics[items.values],
+            _similarities(*walk, vectors),
+            _co_occurrences(*walk, *vars(index.postings).values(), *vars(index.sessions).values()),
+        ]  # fmt: skip
+        features = np.concatenate(columns, axis=1)
+        return cls(items, Lists(items.offsets, features, np.zeros(len(features), np.float32)), first_top[:, 0])
+
+
+@kernel()
+def _in_the_session(
+    offsets: Array, items: Array, click_offsets: Array, all_clicks: Array, statistics: Array,
+    first: Array, in_first: Array, first_top: Array, votes: Array, in_knn: Array, knn_best: Array, knn_depth: int,
+) -> Array:  # fmt: skip
+    """How a candidate stands with the first stage, with kNN and in the session, and what kind of session that is.
+
+    `in_first` and `in_knn` are its place in the two systems' flattened tops, or -1.
+    """
+    out, depth = np.empty((len(items), 31), np.float32), first_top.shape[1]
+    own, counts, since = np.empty(MAX_CLICKS, np.int64), np.empty(MAX_CLICKS, np.int64), np.empty(MAX_CLICKS, np.int64)
+    for row in range(len(offsets) - 1):
+        clicks, distinct, singles, most = all_clicks[click_offsets[row] : click_offsets[row + 1]], 0, 0, 0
+        length, last, best, best_votes = len(clicks), clicks[-1], first_top[row, 0], max(knn_best[row], 0.0)
+        for back in range(length):  # the session's items, the latest first
+            place = _place(own, distinct, clicks[length - 1 - back])
+            if place == distinct:
+                own[place], counts[place], since[place] = clicks[length - 1 - back], 0, back
+                distinct += 1
+            counts[place] += 1
+        for count in counts[:distinct]:
+            singles, most = singles + (count == 1), max(most, count)
+        novelty = np.log((singles + 0.5) / (length - singles + 1))  # Good-Turing odds of a new item
+        of_session = (
+            float(length),
+            novelty,
+            distinct / length,
+            float(counts[0]),
+            best / 10,
+            (best - first_top[row, -1]) / 10,
+            np.log1p(10 * best_votes),
+            np.float64(statistics[last, 0]),
+            np.float64(statistics[last, 1]),
         )
-        return cls(
-            items, Lists(items.offsets, np.ascontiguousarray(features), np.zeros(len(features), np.float32)), first_best
-        )
+        for at in range(offsets[row], offsets[row + 1]):
+            item, place, vote = items[at], _place(own, distinct, items[at]), max(votes[at], 0.0)
+            seen, count = 1.0 * (place < distinct), counts[place] if place < distinct else 0
+            behind, knn = (first[at] - best) / 10, np.log1p(10 * vote)
+            columns = (
+                first[at] / 10,
+                behind,
+                np.log1p(2 * depth if in_first[at] < 0 else in_first[at] - row * depth),
+                knn,
+                np.sqrt(vote / (best_votes + 1e-9)),
+                np.log1p(2 * knn_depth if in_knn[at] < 0 else in_knn[at] - row * knn_depth),
+                seen,
+                float(count),
+                1 / np.sqrt(1 + since[place]) if seen else 0.0,  # recency in clicks
+                seen / np.sqrt(1 + place),  # and in items
+                seen * (place == 0),
+                seen * (place == 1),
+                1.0 * (count == 1),
+                np.log(count + 0.3),
+                np.sqrt(count / length),
+                count / most,
+                # What may count differently for an item of the session.
+                seen * novelty,
+                seen * np.log(length),
+                seen * statistics[item, 0],  # popularity
+                seen * statistics[item, 1],  # repeat rate
+                seen * behind,
+                seen * knn,
+            )
+            for column, value in enumerate(columns + of_session):
+                out[at, column] = value
+    return out
+
+
+@kernel()
+def _place(values: Array, count: int, value: int) -> int:
+    """Among the first `count` values, or `count`."""
+    place = 0
+    while place < count and values[place] != value:
+        place += 1
+    return place
 
 
 @kernel(fastmath=True)

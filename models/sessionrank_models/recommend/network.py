@@ -75,7 +75,11 @@ class Network(nn.Module, ABC):
 
     def embed(self, rows: Tensor) -> Tensor:
         """Rows of the item table as the model uses them, on the input side and in scores."""
-        return F.normalize(rows, dim=-1) if self.config.similarity == "cosine" else rows
+        return (
+            rows / torch.linalg.vector_norm(rows, dim=-1, keepdim=True).clamp_min(1e-12)
+            if self.config.similarity == "cosine"
+            else rows
+        )
 
     def queries(self, batch: Batch) -> Tensor:
         """[B, d], whose products with `embed(items.weight)` are the scores."""

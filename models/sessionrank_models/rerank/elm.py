@@ -29,7 +29,10 @@ def squashed(features: Array) -> Tensor:
 
 def list_sums(rows: Tensor, lists: Lists, weights: Array) -> Tensor:
     """[R, any] -> [lists, any]: each list's rows, weighted and added."""
-    starts, scale = torch.tensor(lists.offsets[:-1]), torch.tensor(weights, dtype=rows.dtype)
+    scale = torch.tensor(weights, dtype=rows.dtype)
+    if len(lists) == 1:  # as for one request
+        return scale[None] @ rows
+    starts = torch.tensor(lists.offsets[:-1])
     return F.embedding_bag(torch.arange(len(rows)), rows, starts, mode="sum", per_sample_weights=scale)
 
 
@@ -81,5 +84,6 @@ class Elm:
         return cast(Array, self._apply(lists, self.value_output[:-1]) + self.value_output[-1].item())
 
     def _apply(self, lists: Lists, weights: Tensor) -> Array:
-        parts = [(self.design(self.standardised(piece)) @ weights).numpy() for piece in lists.pieces(PIECE_ROWS)]
+        with torch.inference_mode():
+            parts = [(self.design(self.standardised(piece)) @ weights).numpy() for piece in lists.pieces(PIECE_ROWS)]
         return np.concatenate([np.empty(0, np.float32), *parts]).astype(np.float64)

@@ -77,7 +77,10 @@ def _read(file: Path, text: tuple[str, ...], numbers: tuple[str, ...] = (), may_
             block.lines.to_numpy(),
         )
         parsed = {name: to_numbers(raw[name], lines, str(file), name, required=True) for name in numbers}
-        tables.append(pa.table({name: as_text(raw[name]) for name in text} | parsed))
+        parsed |= {name: as_text(raw[name]) for name in text}
+        for name in {"userId", "movieId"} & set(text):
+            parsed[name] = pc.replace_substring_regex(parsed[name], r"^(\d+)\.0+$", r"\1")  # as pandas may save an id
+        tables.append(pa.table(parsed).select([*text, *numbers]))
     table = pa.concat_tables(tables)
     if not len(table) and not may_be_empty:
         raise SessionRankError(f"{file} holds no rows")

@@ -8,6 +8,7 @@ from sessionrank.data.lists.labelled import Labelled
 from sessionrank.data.lists.movielens import movielens_files, read_movielens
 from sessionrank.tasks.rerank.config import ListData
 from sessionrank.tasks.rerank.splits import read_parts
+from sessionrank_models.arrays import Array
 
 PREVIEW = 5
 
@@ -36,11 +37,15 @@ def inspect_lists(data: ListData) -> dict[str, Any]:
         "files": len(parts),
         "events": len(lists.labels),
         "sessions": len(lists),
-        "features": list(whole.names),
-        "missing": int(np.isnan(lists.features).sum()),
-        "sums": [float(f"{total:.6g}") for total in np.ravel(np.nansum(lists.features, 0, np.float64))],
+        "features": {name: _summary(values) for name, values in zip(whole.names, lists.features.T, strict=True)},
         "preview": [
             {"session": str(group), "items": lists.labels[slice(*lists.offsets[at : at + 2])].tolist()}
             for at, group in enumerate(whole.groups[:PREVIEW])
         ],
     }
+
+
+def _summary(values: Array) -> dict[str, Any]:
+    finite = values[np.isfinite(values)]
+    mean = float(f"{finite.mean(dtype=np.float64):.6g}") if len(finite) else None
+    return {"mean": mean, "missing": int(np.isnan(values).sum())}
