@@ -22,7 +22,7 @@ demo: $(INSTALLED)
 	@cat $(DEMO)/reply.jsonl
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2 --dist=loadgroup
 
 test-cluster: $(INSTALLED) $(S3_SERVER)
 	$(BIN)/pytest tests/cluster

@@ -13,6 +13,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process has the tests that share a Ray, and the other those that start their own or need none."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("shared" if "shared_ray" in item.fixturenames else "own"))
+
+
 @pytest.fixture(scope="session")
 def shared_ray():
     """One private Ray for every job that a test runs in this process."""

@@ -34,7 +34,7 @@ def stop_at(command, moment, how):
     return process, family
 
 
-def test_killed_in_every_stage_a_job_ends_as_if_it_had_never_stopped(run_job, shop_files, tmp_path):
+def test_killed_in_every_stage_a_job_ends_as_if_it_had_never_stopped(shop_files, tmp_path):
     words = [f"data.path={shop_files[0]}", *SMALL, "train.epochs=4", "train.batch_size=32"]
     out = tmp_path / "run"
     command = [*COMMAND, "run", *words, "train.checkpoint_seconds=0", "--out", out]
@@ -53,10 +53,11 @@ def test_killed_in_every_stage_a_job_ends_as_if_it_had_never_stopped(run_job, sh
         else:
             assert family and not alive(family) and "Traceback" not in process.stderr.read()
     subprocess.run(command, check=True, capture_output=True)
-    resumed, unbroken = json.loads((out / "metrics.json").read_text()), run_job(*words)
-    assert contents(out / "model") == contents(unbroken.path / "model")
-    assert (resumed["test"], resumed["validation"]) == (unbroken.metrics["test"], unbroken.metrics["validation"])
-    assert resumed["training"]["history"] == [pytest.approx(epoch) for epoch in unbroken.metrics["training"]["history"]]
+    subprocess.run([*COMMAND, "run", *words, "--out", tmp_path / "unbroken"], check=True, capture_output=True)
+    resumed, unbroken = (json.loads((run / "metrics.json").read_text()) for run in (out, tmp_path / "unbroken"))
+    assert contents(out / "model") == contents(tmp_path / "unbroken/model")
+    assert (resumed["test"], resumed["validation"]) == (unbroken["test"], unbroken["validation"])
+    assert resumed["training"]["history"] == [pytest.approx(epoch) for epoch in unbroken["training"]["history"]]
     assert not list(out.rglob("*.partial"))
 
 

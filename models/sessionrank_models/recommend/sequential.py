@@ -23,8 +23,8 @@ class Fpmc(Network):
 
     def __init__(self, config: FpmcConfig, items: int) -> None:
         super().__init__(config, items)
-        self.origins = nn.Embedding(items, config.dimension, sparse=True)
-        nn.init.normal_(self.origins.weight, std=config.init_std)
+        # Equal tables start every item as its own likeliest successor, which a rare one could not learn.
+        self.origins = nn.Embedding(items, config.dimension, sparse=True, _weight=self.items.weight.detach().clone())
 
     def encode(self, batch: Batch, inputs: Tensor, step: Step | None) -> tuple[Tensor, float]:
         rows, place = batch.inputs[batch.click_input[batch.last_click]].unique(return_inverse=True)

@@ -18,6 +18,8 @@ from sessionrank_models.arrays import Array, kernel
 
 _PARALLEL_SIZE = 4096
 _this_thread = threading.local()
+_one_at_a_time = threading.Lock()
+"""Without OpenMP, Numba aborts if two threads enter parallel kernels at once."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,9 @@ def _call(function: Any, shape: tuple[int, ...], *tensors: Tensor) -> Tensor:
         _this_thread.pool = wanted
         if torch.get_num_threads() != threads:  # Numba's first call sizes the OpenMP pool, which torch shares
             torch.set_num_threads(threads)
-    function(out, *[tensor.numpy(force=True) for tensor in tensors])
+    arrays = [tensor.numpy(force=True) for tensor in tensors]
+    with _one_at_a_time:
+        function(out, *arrays)
     return torch.from_numpy(out)
 
 

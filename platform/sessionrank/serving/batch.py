@@ -2,7 +2,9 @@
 
 import codecs
 import time
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -20,8 +22,10 @@ from sessionrank.serving.model import MAX_K, MAX_REQUEST_BYTES, Model, Reply, lo
 from sessionrank.serving.model_folder import ModelFolder
 from sessionrank.tasks import get_task
 
-LOCAL_SECONDS = 20.0
-"""Work that this process would finish within so long does not wait for Ray to start."""
+MAX_THREADS = 4
+"""More would mostly wait for Python's lock."""
+LOCAL_SECONDS = 60.0
+"""Work that one thread would finish within so long does not wait for Ray to start."""
 PIECE_SECONDS = 4.0
 WINDOW_BYTES = 256 << 20
 """Ray Data is handed about this much of the input at a time."""
@@ -73,7 +77,7 @@ def _answers(model: Model[Any], source: Path, k: int | None) -> Iterator[list[Re
     yield replies
     ahead = list(_within(lines, WINDOW_BYTES))
     if len(ahead) < rate * LOCAL_SECONDS:
-        yield from (answer(model, batch) for batch in _batches(chain(ahead, lines), BATCH))
+        yield from _in_threads(partial(answer, model), _batches(chain(ahead, lines), min(int(rate / 4) + 1, BATCH)))
         return
     from sessionrank.cluster.datasets import Pieces
     from sessionrank.cluster.local import ray_session
@@ -83,6 +87,23 @@ def _answers(model: Model[Any], source: Path, k: int | None) -> Iterator[list[Re
             pieces = Pieces.of(_batches(ahead, int(rate * PIECE_SECONDS) + 1))
             yield from pieces.map(partial(_answer_on_worker, folder=model.folder, source=source, k=k))
             ahead = list(_within(lines, WINDOW_BYTES))
+
+
+def _in_threads(answer: Callable[[list[_Line]], list[Reply]], batches: Iterator[list[_Line]]) -> Iterator[list[Reply]]:
+    """A batch on each core. Torch's own threads would leave all but one idle outside its products."""
+    import torch
+
+    cores = torch.get_num_threads()
+    threads, pending = min(cores, MAX_THREADS), deque[Future[list[Reply]]]()
+    try:
+        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(cores // threads,)) as pool:
+            for batch in batches:
+                pending.append(pool.submit(answer, batch))
+                if len(pending) > 2 * threads:
+                    yield pending.popleft().result()
+            yield from (task.result() for task in pending)
+    finally:
+        torch.set_num_threads(cores)
 
 
 _worker_models: dict[str, Model[Any]] = {}

@@ -26,7 +26,8 @@ def s3_path(url: str, lease: dict[str, str] | None = None) -> Path:
     if not re.fullmatch(r"s3://[\w.-]+(/.*)?", url):
         raise SessionRankError("a path must be local or s3://BUCKET/KEY, with no credentials in it")
     held = {"Metadata": lease} if lease else {}
-    return cast(Path, UPath(url, use_listings_cache=False, config_kwargs=_PATIENT, s3_additional_kwargs=held))
+    options: dict[str, Any] = {"config_kwargs": _PATIENT, "s3_additional_kwargs": held, "default_block_size": 5 << 20}
+    return cast(Path, UPath(url, use_listings_cache=False, **options))
 
 
 def call(path: Path, method: str, **arguments: Any) -> Any:

@@ -10,8 +10,15 @@ from sessionrank.job import settings
 from sessionrank.job.schema import Job, load_job
 from sessionrank.tuning.config import MAX_TRIALS, Range
 
-FIXED_KEYS = ("train.workers", "train.init_from", "train.refresh", "train.checkpoint_seconds", "train.wait_minutes")
-"""Validation cannot choose these."""
+FIXED_KEYS = (
+    "train.workers",
+    "train.init_from",
+    "train.refresh",
+    "train.checkpoint_seconds",
+    "train.wait_minutes",
+    "rerank.name",
+)
+"""A search cannot choose these. Every run judges for itself whether its ELM helps."""
 Point = dict[str, Any]
 """A value for each searched key."""
 

@@ -152,7 +152,7 @@ class Pipeline(Stages):
             if room > 0:
                 tasks.append(scoring.Task(replace(ranker, weights=None), shard, self.labels, True, reports=False))
                 room -= shard.labelled[self.labels]
-        parts = scoring.score(tasks, self.data, self.checkpoints / "scores", update)
+        parts = scoring.score(tasks, self.data, self.weights / "scores", update)
         lists, own = Scored.concat(parts), sum(map(len, parts[: len(split.validation)]))
         elm, lists = (fits and fit_reranker(lists, self.rerank, self.data, self.job.train.seed)) or (None, lists)
         return self._chosen(elm, lists.where(np.arange(len(lists)) < own))
@@ -173,7 +173,7 @@ class Pipeline(Stages):
             for ranker, split, o in zip(rankers, self.splits, outcomes, strict=True)
         ]
         with self.progress.stage("Evaluating on test") as update:
-            scored = _tested(work, self.data, self.test_labels, self.rerank.position, self.checkpoints, update)
+            scored = _tested(work, self.data, self.test_labels, self.rerank.position, self.weights, update)
         write_runs(scored, self.folder.path / RUNS)
         if not (figures := report(scored, self.data, self.test_labels, self.folder.path)):
             self.progress.say(f"No test query has {self.test_labels} to judge by; their rankings are in {RUNS}/.")
