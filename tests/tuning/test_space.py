@@ -1,7 +1,9 @@
 """What may be searched, and which configs are proposed."""
 
 from itertools import product
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from sessionrank import SessionRankError
@@ -9,6 +11,7 @@ from sessionrank.job.runner import check_job
 from sessionrank.job.schema import load_job
 from sessionrank.tuning.ledger import Record
 from sessionrank.tuning.sampling import Sampler
+from sessionrank.tuning.search import _Halving
 from sessionrank.tuning.space import Space
 from support import ROOT
 
@@ -76,3 +79,21 @@ def test_models_can_be_searched_by_name():
 def test_a_bad_search_is_refused_before_any_work(words, message):
     with pytest.raises(SessionRankError, match=message):
         check_job(load_job(None, ["data.path=absent.csv", *words]))
+
+
+def test_on_a_plateau_24_trials_take_under_a_third_of_their_steps_and_a_leader_always_finishes():
+    tune, shares = space_of("tune.trials=24").job.tune, []
+    for seed in range(50):
+        random, halving, spent = np.random.default_rng(seed), _Halving(tune, [], lambda: False), []
+        for number in range(24):
+            trial = SimpleNamespace(trial_id=str(number), config={"number": number})
+            halving.on_trial_add(None, trial)
+            level = 99 if number == 20 else random.normal() - 2 * (0 < number < 10)  # the sampler begins at random
+            for progress in (*tune.rungs, 1):
+                result = {"progress": progress, "score": level + random.normal(scale=0.5)}
+                if halving.on_trial_result(None, trial, result) == "STOP":
+                    break
+            spent.append(progress)
+        assert spent[0] == spent[20] == 1
+        shares.append(np.mean(spent))
+    assert np.quantile(shares, 0.9) < 1 / 3

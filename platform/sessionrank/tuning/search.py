@@ -150,12 +150,13 @@ class _Proposer(_Unsaved, Searcher):
 
 
 class _Halving(_Unsaved, ASHAScheduler):
-    """ASHA that remembers earlier attempts' trials, keeps to the time budget and never stops trial 0."""
+    """ASHA that remembers earlier attempts' trials, keeps to its quota and the time budget, and never stops trial 0."""
 
     def __init__(self, tune: TuneConfig, records: list[Record], is_over: Callable[[], bool]) -> None:
         # ASHA counts time in units of the first rung. Just short of the end, it puts no rung there.
         super().__init__("rungs", "score", "max", max(0.99 / tune.first_rung, 1), 1, tune.reduction, 1, False)  # type: ignore[arg-type]
         self._tune, self._is_over = tune, is_over
+        self._met: dict[float, dict[str, tuple[float, bool]]] = {rung: {} for rung in tune.rungs}
         for record in (record for record in records if record.status != "running"):
             earlier: Any = SimpleNamespace(trial_id=f"earlier-{record.number}", config={"number": record.number})
             self.on_trial_add(None, earlier)  # type: ignore[arg-type]
@@ -167,6 +168,19 @@ class _Halving(_Unsaved, ASHAScheduler):
             return TrialScheduler.CONTINUE
         rungs = result["progress"] / self._tune.first_rung + 1e-9
         verdict = super().on_trial_result(tune_controller, trial, {"rungs": rungs, "score": result["score"]})
-        lags = verdict == TrialScheduler.STOP and self._tune.early_stopping
-        stops = trial.config["number"] and result["progress"] < 1 and (lags or self._is_over())
-        return TrialScheduler.STOP if stops else TrialScheduler.CONTINUE
+        passes = self._passes(trial, result, verdict == TrialScheduler.CONTINUE) and not self._is_over()
+        goes_on = passes or not trial.config["number"] or result["progress"] == 1
+        return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
+
+    def _passes(self, trial: Any, result: dict[str, Any], ranks_high: bool) -> bool:
+        """Ray lets through all that rank high, which is most trials once the sampler has found a plateau.
+
+        So no more than their share pass a rung, apart from a new best.
+        """
+        reached = [met for rung, met in self._met.items() if result["progress"] >= rung - 1e-9]
+        if not reached or trial.trial_id in (met := reached[-1]):
+            return True
+        has_room = sum(passed for _, passed in met.values()) < (len(met) + 1) / self._tune.reduction
+        passes = (ranks_high and has_room) or all(result["score"] > score for score, _ in met.values())
+        met[trial.trial_id] = result["score"], passes or not trial.config["number"]
+        return passes
