@@ -61,16 +61,18 @@ def speed(given):
 
 def faults(given):
     (model, _, file), (other, *_), (bert, _, searches), rows = diginetica(given), diginetica(given, 1), coca(given), []
-    with running(model, "--replicas=2") as server:
-        load = start_wrk(url := f"{server.url}/v1/recommend", file, 32, 45)
-        took = [command("promote", *words, "--port", server.port) for words in ([other], ["--rollback"])]
-        assert load.poll() is None
-        rows.append([f"A promotion and a rollback, of {took[0]:.0f} and {took[1]:.0f} s", *result_of(load).values()])
+    with running(model, "--max-replicas=2") as server:
 
         def replicas():
             return [p for p in server.children(recursive=True) if "ServeReplica" in " ".join(p.cmdline())]
 
-        load = start_wrk(url, file, 32, 30)
+        grown = wrk(url := f"{server.url}/v1/recommend", file, 64, 40)
+        rows.append([f"64 connections, autoscaled from 1 replica to {len(replicas())}", *grown.values()])
+        load = start_wrk(url, file, 32, 35)
+        took = [command("promote", *words, "--port", server.port) for words in ([other], ["--rollback"])]
+        assert load.poll() is None
+        rows.append([f"A promotion and a rollback, of {took[0]:.0f} and {took[1]:.0f} s", *result_of(load).values()])
+        load = start_wrk(url, file, 32, 25)
         time.sleep(2)
         replicas()[0].kill()
         rows.append(["One of two replicas killed", *result_of(load).values()])

@@ -1,6 +1,10 @@
+from functools import partial
+from unittest.mock import patch
+
 import numpy as np
 import pyarrow as pa
 import pytest
+import torch
 from hypothesis import settings
 
 import sessionrank
@@ -11,6 +15,7 @@ from support import SMALL, write_lines, write_log
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+torch.set_num_threads(1)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -23,7 +28,10 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def shared_ray():
     """One private Ray for every job that a test runs in this process."""
-    with ray_session():
+    from sessionrank.tasks.search import training
+
+    # Tiny networks gain nothing from a second thread, which would wait on the other test process.
+    with ray_session(), patch.object(training, "train", partial(training.train, thread_batch=1000)):
         yield
 
 

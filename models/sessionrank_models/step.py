@@ -80,6 +80,12 @@ class RowAdam(torch.optim.Optimizer):
             whole.index_copy_(0, rows, part)
 
 
+def use_threads(count: int) -> None:
+    """For the torch calls of this Python thread."""
+    torch.get_num_threads()  # else the thread's first product would take the count that any thread set last
+    torch.set_num_threads(count)
+
+
 def uses_bfloat16(precision: Precision, device: torch.device) -> bool:
     """`auto` takes bfloat16 only where the hardware has it: emulated, it is slower than float32."""
     if precision != "auto":

@@ -19,8 +19,6 @@ app = typer.Typer(
 
 Words = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Job keys to set.")]
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, or the run that holds one.")]
-
-
 JobWords = Annotated[
     list[str] | None, typer.Argument(metavar="[JOB.yaml] [KEY=VALUE]...", help="A job file, and keys to set.")
 ]
@@ -173,19 +171,12 @@ def serve(
     options = Options(
         replicas=replicas, max_replicas=max_replicas, gpus=gpus, max_queue=max_queue, no_api_key=no_api_key
     )
-    if not address:
-        return server.serve_here(models, host, port, options)
-    from sessionrank.serving import remote
+    if address:
+        from sessionrank.serving import remote
 
-    server.require_key(host, options)
-    if remote.is_dashboard(address):
-        given = {"host": host, "port": port} | options.model_dump(exclude_defaults=True)
-        flags = [
-            f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}") for name, value in given.items()
-        ]
-        return typer.echo(remote.run_on_head(address, ["serve", *models, *flags], models), err=True)
-    with remote.connected(address):
-        return server.serve_on_cluster(models, host, port, options)
+        typer.echo(remote.serve(address, models, host, port, options), err=True)
+    else:
+        server.serve_here(models, host, port, options)
 
 
 @app.command()
@@ -196,19 +187,14 @@ def promote(
     address: Cluster = None,
 ) -> None:
     """Move a running service to another model, with no restart."""
-    from sessionrank.serving import promotion
+    if address:
+        from sessionrank.serving import remote
 
-    if not address:
-        return typer.echo(promotion.promote_here(model, rollback, port))
-    from sessionrank.serving import remote
+        typer.echo(remote.promote(address, model, rollback))
+    else:
+        from sessionrank.serving.promotion import promote_here
 
-    if remote.is_dashboard(address):
-        words = [model] if model else []
-        return typer.echo(
-            remote.run_on_head(address, ["promote", *words, *["--rollback"] * rollback], [] if rollback else words)
-        )
-    with remote.connected(address):
-        return typer.echo(promotion.promote_on_cluster(model, rollback))
+        typer.echo(promote_here(model, rollback, port))
 
 
 @app.command()

@@ -58,8 +58,16 @@ def test_a_bad_line_is_named_and_the_earlier_output_stays(trained, tmp_path):
     assert out.read_text() == "earlier" and len(list(tmp_path.iterdir())) == 2
 
 
-def test_a_large_input_goes_through_ray_data_in_order(trained, model, shop, shared_ray, tmp_path, monkeypatch):
-    for name, value in {"LOCAL_SECONDS": 0, "PIECE_SECONDS": 0.02, "WINDOW_BYTES": 150_000}.items():
+@pytest.mark.parametrize("patience", [60, 0], ids=["threads", "ray data"])
+def test_a_large_input_keeps_its_order(patience, trained, model, shop, shared_ray, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.get_num_threads", lambda: 3)
+    monkeypatch.setattr("torch.set_num_threads", lambda count: None)
+    for name, value in {
+        "LOCAL_SECONDS": patience,
+        "BATCH": 100,
+        "PIECE_SECONDS": 0.02,
+        "WINDOW_BYTES": 150_000,
+    }.items():
         monkeypatch.setattr(batch, name, value)
     requests = [{"id": number, "items": session} for number, session in enumerate(shop)]
     assert sessionrank.predict(trained, write_lines(tmp_path / "in", requests), tmp_path / "out") == len(shop)

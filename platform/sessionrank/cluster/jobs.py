@@ -18,6 +18,7 @@ from sessionrank.cluster.local import SPEED_SETTINGS, environment, silenced
 from sessionrank.cluster.resources import SUBMITTED
 from sessionrank.errors import SessionRankError
 
+DASHBOARD_SCHEMES = ("http://", "https://")
 RUN = "sessionrank_run"
 """The key under which a job's metadata names its run folder."""
 _PACKAGES = [Path(package.__path__[0]) for package in (sessionrank, sessionrank_models)]
@@ -105,7 +106,7 @@ class Jobs:
 @contextmanager
 def jobs_at(address: str) -> Iterator[Jobs]:
     """`address` is the URL of the cluster's dashboard. A wrong one, or a wrong token, is named within seconds."""
-    if not address.startswith(("http://", "https://")):
+    if not address.startswith(DASHBOARD_SCHEMES):
         raise SessionRankError("--address should be the URL of the cluster's dashboard, such as http://127.0.0.1:8265")
     token = _token()
     with silenced():

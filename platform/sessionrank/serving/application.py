@@ -42,7 +42,8 @@ def application(entries: dict[str, Entry], options: Options) -> serve.Applicatio
     most = max(options.max_replicas or (room if options.gpus else room // 2), options.replicas)
     has_bert = any(entry.task == "search" for entry in entries.values())
     threads = max(min(sum(node.cpus for node in nodes) // most, nodes[0].cpus, MAX_THREADS), 1) if has_bert else 1
-    scaling = {"min_replicas": options.replicas, "max_replicas": most, "target_ongoing_requests": 4 if has_bert else 24}
+    scaling = {"min_replicas": options.replicas, "max_replicas": most, "upscale_delay_s": 10}
+    scaling["target_ongoing_requests"] = 4 if has_bert else 24
     deployment = serve.deployment(
         serve.ingress()(Replica),
         name=DEPLOYMENT,
@@ -64,17 +65,17 @@ class Replica:
     async def __init__(  # type: ignore[misc]  # Serve awaits it
         self, key: str, first: dict[str, Any], options: Options, api_key: str | None, threads: int
     ) -> None:
-        import torch
-
         from sessionrank.serving.service import Service
 
         client: Any = serve.context._get_global_client()
         host = (await client._controller.get_http_config.remote()).host
         if not (api_key or options.no_api_key or host == "localhost" or ip_address(host or "0.0.0.0").is_loopback):
             raise SessionRankError(f"Serve listens on {host}, so set {API_KEY}, or no_api_key")
-        torch.set_num_threads(threads)
         self._key, self._api_key, self._name = key, api_key, serve.get_replica_context().replica_id.unique_id
-        self._service, self._changing = Service(options.max_queue, "cuda" if options.gpus else "cpu"), asyncio.Lock()
+        self._service, self._changing = (
+            Service(options.max_queue, "cuda" if options.gpus else "cpu", threads),
+            asyncio.Lock(),
+        )
         board.put(f"{key}/roster", first, overwrite=False)
         await self.follow()
         self._keeper = asyncio.create_task(self._keep_up())

@@ -64,18 +64,16 @@ def _promote(name: str | None, folder: ModelFolder | None, copies: Path | None) 
             outcomes = replicas.broadcast("stage", new).results(timeout_s=LOAD_SECONDS, return_exceptions=True)
             if cause := next(filter(None, outcomes), None):
                 raise SessionRankError(f"the model failed to load, so the service is as it was: {cause}")
-            entries = roster.from_json(board.get(key)) | {
-                name: replace(new, previous=old and replace(old, previous=None))
-            }
+            previous = replace(old, previous=None) if old else None
+            entries = roster.from_json(board.get(key)) | {name: replace(new, previous=previous)}
             board.put(key, roster.to_json(entries))
             replicas.broadcast("follow").results(timeout_s=LOAD_SECONDS, return_exceptions=True)
     finally:
-        in_use = {version.path for entry in entries.values() for version in (entry, entry.previous) if version}
-        for dropped in {version.path for version in (new, old and old.previous) if version} - in_use if copies else ():
-            storage.remove(Path(dropped))
-    return f"{name} serves version {new.version}" + (
-        f", after {old.version}" if old and old.version != new.version else ""
-    )
+        if copies:
+            unwanted = {entry.path for entry in (new, old and old.previous) if entry}
+            for path in unwanted - {e.path for entry in entries.values() for e in (entry, entry.previous) if e}:
+                storage.remove(Path(path))
+    return f"{name} serves version {new.version}"
 
 
 def replicas_handle() -> Any:

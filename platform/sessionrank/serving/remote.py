@@ -8,20 +8,36 @@ import ray
 from ray.exceptions import AuthenticationError
 
 from sessionrank import storage
-from sessionrank.cluster.jobs import code_environment, jobs_at
+from sessionrank.cluster.jobs import DASHBOARD_SCHEMES, code_environment, jobs_at
 from sessionrank.cluster.local import silenced
 from sessionrank.errors import SessionRankError
 from sessionrank.serving.model_folder import open_model_folder
-from sessionrank.serving.options import API_KEY_DIGEST, api_key_digest
+from sessionrank.serving.options import API_KEY_DIGEST, Options, api_key_digest
+from sessionrank.serving.promotion import promote_on_cluster
 from sessionrank.serving.roster import split_name
+from sessionrank.serving.server import require_key, serve_on_cluster
 
 
-def is_dashboard(address: str) -> bool:
-    return address.startswith(("http://", "https://"))
+def serve(address: str, models: Sequence[str], host: str, port: int, options: Options) -> str:
+    require_key(host, options)
+    if address.startswith(DASHBOARD_SCHEMES):
+        given = {"host": host, "port": port} | options.model_dump(exclude_defaults=True)
+        flags = [f"--{name.replace('_', '-')}" + f"={value}" * (value is not True) for name, value in given.items()]
+        return _run_on_head(address, ["serve", *models, *flags], models)
+    with _connected(address):
+        return serve_on_cluster(models, host, port, options)
 
 
-def run_on_head(address: str, words: Sequence[str], models: Sequence[str]) -> str:
-    """Run a command of ours through the Jobs API, and return its last line."""
+def promote(address: str, word: str | None, rollback: bool) -> str:
+    if address.startswith(DASHBOARD_SCHEMES):
+        words = [word] if word else []
+        return _run_on_head(address, ["promote", *words, *["--rollback"] * rollback], [] if rollback else words)
+    with _connected(address):
+        return promote_on_cluster(word, rollback)
+
+
+def _run_on_head(address: str, words: Sequence[str], models: Sequence[str]) -> str:
+    """Run a command of ours through the Jobs API, and return the line that says what it did."""
     for _, path in map(split_name, models):
         if not storage.is_remote(path):
             raise SessionRankError(f"the cluster cannot see {path}; put the model on S3")
@@ -35,7 +51,7 @@ def run_on_head(address: str, words: Sequence[str], models: Sequence[str]) -> st
 
 
 @contextmanager
-def connected(address: str) -> Iterator[None]:
+def _connected(address: str) -> Iterator[None]:
     """From one of the cluster's nodes, by `auto` or the head's `HOST:PORT`."""
     with silenced():
         if not ray.is_initialized():

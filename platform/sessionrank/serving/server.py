@@ -5,8 +5,8 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
@@ -26,43 +26,31 @@ DRAIN_SECONDS = 2.0
 
 def serve_here(models: Sequence[str], host: str, port: int, options: Options) -> None:
     """Serve `[NAME=]MODEL` words until SIGINT or SIGTERM."""
-    progress = Progress()
-    with serving(models, host, port, progress, options), suppress(KeyboardInterrupt):
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        progress.say(f"Serving on http://{host}:{port}, with documentation at /docs. Ctrl-C stops it.")
-        while True:
-            time.sleep(3600)
-
-
-@contextmanager
-def serving(models: Sequence[str], host: str, port: int, progress: Progress, options: Options) -> Iterator[None]:
-    folders, address = named_folders(models), _free_address(host, port, options)
+    progress, folders, address = Progress(), named_folders(models), _free_address(host, port, options)
     with ray_session(progress, partial(_haproxy_settings, address)) as private:
         from ray import serve
 
-        try:
-            _deploy(folders, address, port, options, private and private / "models", progress)
-            if private:
-                storage.write_json(private / CONTACT, contact_details() | {"port": port})
-            yield
-            replicas_handle().broadcast("drain").results(timeout_s=5, return_exceptions=True)
-            time.sleep(DRAIN_SECONDS)
-            serve.delete(DEPLOYMENT)  # returns once the replicas have answered all that they hold
-        finally:
-            if not private:
-                serve.shutdown()
+        assert private
+        _deploy(folders, address, port, options, private / "models", progress)
+        storage.write_json(private / CONTACT, contact_details() | {"port": port})
+        with suppress(KeyboardInterrupt):
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            progress.say(f"Serving on http://{host}:{port}, with documentation at /docs. Ctrl-C stops it.")
+            while True:
+                time.sleep(3600)
+        replicas_handle().broadcast("drain").results(timeout_s=5, return_exceptions=True)
+        time.sleep(DRAIN_SECONDS)
+        serve.delete(DEPLOYMENT)  # returns once the replicas have answered all that they hold
 
 
-def serve_on_cluster(models: Sequence[str], host: str, port: int, options: Options) -> None:
+def serve_on_cluster(models: Sequence[str], host: str, port: int, options: Options) -> str:
     """Deploy on the Ray that this process is connected to, and leave the service running."""
     from ray.serve._private.constants import RAY_SERVE_ENABLE_HA_PROXY
 
-    progress = Progress()
-    require_key(host, options)
     if RAY_SERVE_ENABLE_HA_PROXY and host != "0.0.0.0":
         raise SessionRankError("this cluster's HAProxy must reach the replicas on every node, so use --host 0.0.0.0")
-    _deploy(named_folders(models), host, port, options, None, progress)
-    progress.say(f"Serving on http://{host}:{port} of the head, and of each node with a replica.")
+    _deploy(named_folders(models), host, port, options, None, Progress())
+    return f"Serving on http://{host}:{port} of the head, and of each node with a replica."
 
 
 def require_key(host: str, options: Options) -> None:

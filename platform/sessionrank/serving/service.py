@@ -10,17 +10,20 @@ from sessionrank.serving.batching import Batcher
 from sessionrank.serving.model import Model, load
 from sessionrank.serving.monitoring import Monitor
 from sessionrank.serving.roster import Entry
+from sessionrank_models.step import use_threads
 
 
 class Service:
-    def __init__(self, max_queue: int, device: str = "cpu") -> None:
+    def __init__(self, max_queue: int, device: str, threads: int) -> None:
         self.batchers: dict[str, Batcher] = {}
         """By the models' names. The first of a task is its default."""
         self.monitor, self.draining = Monitor(), False
         self._max_queue, self._device = max_queue, device
         self._staged: Model[Any] | None = None
         # BERT has a thread to itself, so that it holds up no quick model.
-        self._slow, self._quick = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._slow, self._quick = (
+            ThreadPoolExecutor(1, initializer=use_threads, initargs=(count,)) for count in (threads, 1)
+        )
 
     async def stage(self, entry: Entry) -> None:
         """Load a model and try it, while the others go on serving."""

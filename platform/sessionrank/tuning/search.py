@@ -93,6 +93,8 @@ def _run_trials(stages: Stages, space: Space, ledger: Ledger, update: Update) ->
                 storage_path=scratch, verbose=0, failure_config=ray.tune.FailureConfig(max_failures=3)
             ),
         ).fit()
+    if any(record.status == "running" for record in ledger.records):
+        raise SessionRankError("Tune ended before its trials did; the same command goes on from here")
 
 
 class _Unsaved:
