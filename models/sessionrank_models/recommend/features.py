@@ -87,8 +87,8 @@ class Shortlist:
         first_top, first, votes = first_top.astype(float), first_stage.at(items).astype(float), knn.at(items)
         columns = [
             _in_the_session(
-                *walk[:2], *vars(clicks).values(), statistics, first, tops[0].find(items), first_top,
-                votes, tops[1].find(items), knn_top[:, 0].copy(), tops[1].offsets[1],
+                items.offsets, items.values, clicks.offsets, clicks.values, statistics, first, tops[0].find(items),
+                first_top, votes, tops[1].find(items), knn_top[:, 0].copy(), tops[1].offsets[1],
             ),
             statistics[items.values],
             _similarities(*walk, vectors),

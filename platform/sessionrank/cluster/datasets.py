@@ -56,7 +56,7 @@ class Pieces(Generic[_Piece]):
             yield from _unpacked(batch)
 
     def count(self) -> int:
-        return self.dataset.count()
+        return int(self.dataset.count())
 
     def stored_bytes(self) -> int:
         """In Ray's object store, once materialised."""
