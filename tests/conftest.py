@@ -20,9 +20,10 @@ torch.set_num_threads(1)
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One process has the tests that share a Ray, and the other those that start their own or need none."""
+    """One process has the tests that start clusters and kill jobs, and the other those that share a Ray."""
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("shared" if "shared_ray" in item.fixturenames else "own"))
+        alone = item.path.stem in ("test_cluster", "test_s3", "test_interruptions", "test_closed_by_default")
+        item.add_marker(pytest.mark.xdist_group("alone" if alone else "shared"))
 
 
 @pytest.fixture(scope="session")

@@ -39,7 +39,7 @@ def await_file(cluster, job, key):
         assert '"status": "FAILED"' not in cluster.get(f"{DASHBOARD}/api/jobs/{job}", "--oauth2-bearer", TOKEN)[1], (
             log_of(cluster, job)
         )
-        return cluster.has(key) or time.sleep(0.3)
+        return cluster.has(key) or time.sleep(0.6)
 
     wait_until(appeared, 400)
 

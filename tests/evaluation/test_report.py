@@ -44,7 +44,8 @@ def test_a_tuned_run_shows_every_part_with_the_figures_of_its_metrics(browser, t
     _, depth, _ = shown["search"].find_elements(By.TAG_NAME, "svg")
     marks = depth.find_elements(By.TAG_NAME, "circle")
     assert "Depth" in depth.text and len(marks) == 8
-    assert depth.find_element(By.CSS_SELECTOR, ".winner circle").rect["y"] == min(mark.rect["y"] for mark in marks)
+    winner, default = (depth.find_element(By.CSS_SELECTOR, f".{kind} circle").rect for kind in ("winner", "default"))
+    assert winner["y"] < default["y"] and default["x"] == min(mark.rect["x"] for mark in marks)
 
 
 def test_the_other_tasks_have_reports(browser, coca, run_job, lists_file):

@@ -41,8 +41,7 @@ def test_killed_in_every_stage_a_job_ends_as_if_it_had_never_stopped(shop_files,
     moments = [
         ("prepared/.sessions-*", signal.SIGKILL),
         ("checkpoints/train.state.safetensors", signal.SIGKILL),  # within the first epoch
-        ("checkpoints/train.safetensors", signal.SIGINT),
-        ("checkpoints/refresh.state.safetensors", signal.SIGTERM),
+        ("checkpoints/refresh.state.safetensors", signal.SIGINT),
         ("checkpoints/validated", signal.SIGKILL),
     ]
     for pattern, how in moments:

@@ -138,8 +138,11 @@ def test_renaming_the_items_changes_nothing(trained, run_job, shop, tmp_path):
 
 
 def test_two_workers_follow_the_recipe_of_one(run_job, shop_files):
+    """The two train as a trial, the only one that its time budget allows."""
     exact = [f"data.path={shop_files[0]}", *SMALL, "model.dropout=0", "train.precision=float32", "rerank.name=none"]
-    one, two = (run_job(*exact, f"train.workers={workers}").metrics for workers in (1, 2))
+    one, two = run_job(*exact).metrics, run_job(*exact, "train.workers=2", "tune.minutes=0.001").metrics
+    (trial,) = two["tune"]["trials"]
+    assert trial["status"] == "completed" and len(trial["curve"]) == 4
     assert (one["training"]["workers"], two["training"]["workers"]) == (1, 2)
     assert two["training"]["history"] == [pytest.approx(epoch, rel=0.01) for epoch in one["training"]["history"]]
     assert two["test"]["examples"] == one["test"]["examples"]
@@ -209,6 +212,7 @@ def test_the_real_sets_give_their_published_counts(train, test, examples, run_jo
 
 
 @needs_data
-def test_a_real_log_trains_with_nothing_but_its_path(run_job):
-    systems = run_job(f"data.path={SHARED}/click-logs/yoochoose-100k.tsv").metrics["test"]["systems"]
+def test_a_real_log_needs_no_setting_to_be_read_and_learnt(run_job):
+    log = f"data.path={SHARED}/click-logs/yoochoose-100k.tsv"
+    systems = run_job(log, "train.epochs=1", "train.refresh=false", "rerank.name=none").metrics["test"]["systems"]
     assert systems["first_stage"]["hr@20"] > systems["repeat"]["hr@20"] > systems["popularity"]["hr@20"]

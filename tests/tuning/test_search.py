@@ -53,13 +53,6 @@ def test_elm_keys_share_one_first_stage_and_test_data_chooses_nothing(run_job, s
     assert len(list(first.path.glob("checkpoints/**/train.safetensors"))) == 1
 
 
-def test_a_trial_may_have_several_workers_and_the_time_budget_spares_the_default(run_job, shop_files):
-    words = [f"data.path={shop_files[0]}", *SMALL, "train.workers=2", "rerank.name=none", "tune.minutes=0.001"]
-    metrics = run_job(*words).metrics
-    (default,) = metrics["tune"]["trials"]
-    assert metrics["training"]["workers"] == 2 and default["status"] == "completed" and len(default["curve"]) == 4
-
-
 def test_a_search_model_is_searched_with_its_elm(run_job, tmp_path):
     write_search_log(tmp_path / "log.jsonl", 120, 0)
     space = "tune.space={model.history: {grid: [0]}, rerank.hidden: {grid: [4]}}"

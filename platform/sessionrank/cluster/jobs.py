@@ -123,6 +123,8 @@ def _connect(address: str, headers: dict[str, str]) -> JobSubmissionClient:
     try:
         with environment({"RAY_API_SERVER_ADDRESS": address}):  # Ray lets its variables overrule the argument
             return _Client(address, headers=headers)
+    except AuthenticationError:
+        raise
     except (OSError, RuntimeError, ValueError, KeyError):
         raise SessionRankError(f"no Ray dashboard answers at {address}") from None
 
