@@ -44,8 +44,8 @@ def clicks(given, size, sessions, items):
 
 
 def commands(given):
-    small, large = clicks(given, "small", 2000, 300), clicks(given, "large", 100_000, 20_000)
-    table("", ["10,000 events", "500,000 events"], [[name, small[name], large[name]] for name in small])
+    small, large = clicks(given, "small", 2000, 300), clicks(given, "large", 50_000, 10_000)
+    table("", ["10,000 events", "250,000 events"], [[name, small[name], large[name]] for name in small])
 
 
 def requests(given):
@@ -99,7 +99,7 @@ def training(given):
 
     with ray_session():
         rows = [[name, speed("small", name), speed("large", name)] for name in (config().name for config in NETWORKS)]
-    table("Examples/s", ["10,000 events", "500,000 events"], rows)
+    table("Examples/s", ["10,000 events", "250,000 events"], rows)
 
 
 if __name__ == "__main__":

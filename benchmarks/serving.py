@@ -49,19 +49,19 @@ def speed(given):
     for name, words, options in (("Empty handler, default proxy", [], empty), ("sessionrank", [model], {})):
         with running(*words, **options) as server:
             wrk(url := f"{server.url}/v1/recommend", file, 32, 3)
-            rows += [[f"{name}, {count}", *wrk(url, file, count, 15).values()] for count in (32, 1)]
+            rows += [[f"{name}, {count}", *wrk(url, file, count, 10).values()] for count in (32, 1)]
     table("Connections", COLUMNS, rows)
     loaded = sessionrank.load(model)
     loaded.warm_up()
     print(f"recommend: {median_ms(lambda request: loaded.recommend(**request), requests[:2000]):.2f} ms")
-    for copies in (1, 8):
+    for copies in (1, 5):
         seconds = command("predict", model, saved(file, requests * copies), "--out", given.out / "replies.jsonl")
         print(f"predict: {len(requests) * copies:,} sessions, {len(requests) * copies / seconds:,.0f} a second")
 
 
 def faults(given):
     (model, _, file), (other, *_), (bert, _, searches), rows = diginetica(given), diginetica(given, 1), coca(given), []
-    with running(model, "--max-replicas=2") as server:
+    with running(model, "--replicas=1", "--max-replicas=2") as server:
 
         def replicas():
             return [p for p in server.children(recursive=True) if "ServeReplica" in " ".join(p.cmdline())]

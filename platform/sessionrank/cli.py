@@ -158,7 +158,7 @@ def serve(
     host: Annotated[str, typer.Option(help="Any but loopback needs SESSIONRANK_API_KEY.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
     address: Cluster = None,
-    replicas: Annotated[int, typer.Option(min=1, help="The fewest replicas.")] = 1,
+    replicas: Annotated[int | None, typer.Option(min=1, help="The fewest. By default two, or one with BERT.")] = None,
     max_replicas: Annotated[int | None, typer.Option(min=1, help="By default one for two cores.")] = None,
     gpus: Annotated[float, typer.Option(min=0, max=1, help="The share of a GPU for each replica.")] = 0,
     max_queue: Annotated[int, typer.Option(min=1, help="Requests that may wait for a model in a replica.")] = 256,

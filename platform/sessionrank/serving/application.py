@@ -36,13 +36,13 @@ def application(entries: dict[str, Entry], options: Options) -> serve.Applicatio
     """Each replica holds every model with its ELM: a second deployment would cost four fifths of the throughput."""
     nodes = [node for node in possible_nodes() if node.gpus or not options.gpus]
     room = sum(int(node.gpus / options.gpus) if options.gpus else node.cpus for node in nodes)
-    if room < options.replicas:
-        kind = "GPUs" if options.gpus else "CPUs"
-        raise SessionRankError(f"the {kind} that there are hold {room} replicas, not {options.replicas}")
-    most = max(options.max_replicas or (room if options.gpus else room // 2), options.replicas)
     has_bert = any(entry.task == "search" for entry in entries.values())
+    least = options.replicas or (1 if has_bert else max(min(2, room, options.max_replicas or 2), 1))
+    if room < least:
+        raise SessionRankError(f"the {'GPUs' if options.gpus else 'CPUs'} hold {room} replicas, not {least}")
+    most = max(options.max_replicas or (room if options.gpus else room // 2), least)
     threads = max(min(sum(node.cpus for node in nodes) // most, nodes[0].cpus, MAX_THREADS), 1) if has_bert else 1
-    scaling = {"min_replicas": options.replicas, "max_replicas": most, "upscale_delay_s": 10}
+    scaling = {"min_replicas": least, "max_replicas": most, "upscale_delay_s": 10}
     scaling["target_ongoing_requests"] = 4 if has_bert else 24
     deployment = serve.deployment(
         serve.ingress()(Replica),
@@ -53,7 +53,7 @@ def application(entries: dict[str, Entry], options: Options) -> serve.Applicatio
         health_check_period_s=1,
         graceful_shutdown_wait_loop_s=0.2,
         logging_config={"enable_access_log": False, "log_level": "WARNING"},
-        **({"autoscaling_config": scaling} if most > options.replicas else {"num_replicas": most}),
+        **({"autoscaling_config": scaling} if most > least else {"num_replicas": most}),
     )
     key = f"service/{uuid.uuid4().hex}"
     return cast(serve.Application, deployment.bind(key, roster.to_json(entries), options, api_key_digest(), threads))

@@ -11,6 +11,7 @@ from sessionrank.serving.model import Model, Reply, Request
 MAX_BATCH = 64
 BATCH_SECONDS = 0.1
 """A batch is kept to about this long, so that its first request does not wait for many slow ones."""
+LINGER_MILLISECONDS = 5
 MAX_WAIT_SECONDS = 5.0
 
 
@@ -19,12 +20,15 @@ class OverloadedError(Exception):
 
 
 class Batcher:
-    """It lives on the event loop, and the model works on a thread of the `executor`."""
+    """It lives on the event loop. A slow model works on a thread of the `executor`, and a quick one on the loop.
 
-    def __init__(self, model: Model[Any], executor: Executor, max_queue: int) -> None:
+    There it spares two hand-overs, and all that arrives meanwhile is read together and makes the next batch.
+    """
+
+    def __init__(self, model: Model[Any], executor: Executor | None, max_queue: int) -> None:
         self.model, self._executor, self._max_queue = model, executor, max_queue
         self._waiting: deque[tuple[Request, asyncio.Future[Reply], float]] = deque()
-        self._seconds_each = 0.0
+        self._seconds_each, self._busy = 0.0, False
         self._worker: asyncio.Task[None] | None = None
 
     def __len__(self) -> int:
@@ -40,17 +44,29 @@ class Batcher:
         return reply
 
     async def _work(self) -> None:
-        while batch := self._next_batch():
+        while batch := await self._next_batch():
             started, requests = time.monotonic(), [request for request, _ in batch]
-            outcomes = await asyncio.get_running_loop().run_in_executor(self._executor, self._answer, requests)
+            if self._executor:
+                outcomes = await asyncio.get_running_loop().run_in_executor(self._executor, self._answer, requests)
+            else:
+                outcomes = self._answer(requests)
             took = (time.monotonic() - started) / len(batch)
             self._seconds_each = 0.7 * (self._seconds_each or took) + 0.3 * took
             for (_, reply), outcome in zip(batch, outcomes, strict=True):
                 if not reply.done():
                     reply.set_exception(outcome) if isinstance(outcome, Exception) else reply.set_result(outcome)
 
-    def _next_batch(self) -> list[tuple[Request, "asyncio.Future[Reply]"]]:
+    async def _next_batch(self) -> list[tuple[Request, "asyncio.Future[Reply]"]]:
+        """A batch costs as much as eight requests, so under load it waits while more keep coming. A lone one never."""
         size = min(max(BATCH_SECONDS / (self._seconds_each or BATCH_SECONDS), 1), MAX_BATCH)
+        await asyncio.sleep(0)
+        for _ in range(LINGER_MILLISECONDS if self._busy else 0):
+            if (before := len(self._waiting)) >= size:
+                break
+            await asyncio.sleep(0.001)
+            if len(self._waiting) == before:
+                break
+        self._busy = len(self._waiting) > 1 or (self._busy and not self._waiting)
         batch: list[tuple[Request, asyncio.Future[Reply]]] = []
         while self._waiting and len(batch) < size:
             request, reply, arrived = self._waiting.popleft()

@@ -76,12 +76,9 @@ class Model(ABC, Generic[_Request]):
     def answer(self, requests: Sequence[_Request]) -> list[Reply]:
         """One reply for each request. No reply depends on the other requests."""
 
-    def preload(self) -> None:
-        """Read and build now what the first request would otherwise wait for."""
-
     @abstractmethod
     def warm_up(self) -> None:
-        """Answer a few made-up requests."""
+        """Pay now for what the first request would otherwise wait for."""
 
     def _ordered(self, request: Request, ids: Sequence[str], scores: Array) -> Reply:
         """The reply to a request that brings its own candidates. Ties keep their order."""

@@ -14,7 +14,7 @@ DEPLOYMENT = "sessionrank"
 
 
 class Options(Config):
-    replicas: int = Field(1, ge=1)
+    replicas: Annotated[int, Field(ge=1)] | None = None
     max_replicas: Annotated[int, Field(ge=1)] | None = None
     gpus: float = Field(0, ge=0, le=1)
     max_queue: int = Field(256, ge=1)

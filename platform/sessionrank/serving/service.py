@@ -20,10 +20,8 @@ class Service:
         self.monitor, self.draining = Monitor(), False
         self._max_queue, self._device = max_queue, device
         self._staged: Model[Any] | None = None
-        # BERT has a thread to itself, so that it holds up no quick model.
-        self._slow, self._quick = (
-            ThreadPoolExecutor(1, initializer=use_threads, initargs=(count,)) for count in (threads, 1)
-        )
+        self._bert = ThreadPoolExecutor(1, initializer=use_threads, initargs=(threads,))
+        use_threads(1)
 
     async def stage(self, entry: Entry) -> None:
         """Load a model and try it, while the others go on serving."""
@@ -36,7 +34,7 @@ class Service:
             batcher = self.batchers.get(name)
             if batcher is None or batcher.model.version != entry.version:
                 model = await self._loaded(entry)
-                batcher = Batcher(model, self._executor(model), self._max_queue)
+                batcher = Batcher(model, self._bert if entry.task == "search" else None, self._max_queue)
                 self._staged = None
             batchers[name] = batcher
         self.batchers = batchers
@@ -53,9 +51,5 @@ class Service:
         model: Model[Any] = await asyncio.to_thread(load, entry.path, self._device)
         if model.version != entry.version:
             raise SessionRankError(f"{entry.path} no longer holds version {entry.version}")
-        await asyncio.to_thread(model.preload)
-        await asyncio.get_running_loop().run_in_executor(self._executor(model), model.warm_up)
+        await asyncio.to_thread(model.warm_up)
         return model
-
-    def _executor(self, model: Model[Any]) -> ThreadPoolExecutor:
-        return self._slow if model.folder.task == "search" else self._quick

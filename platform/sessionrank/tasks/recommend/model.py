@@ -93,10 +93,6 @@ class RecommendModel(Model[RecommendRequest]):
                     reply["fallback"] = True
         return [replies[row] for row in range(len(requests))]
 
-    def preload(self) -> None:
-        model = self.recommender
-        _ = self._numbers, model.index.postings, model.popularity, model.statistics, model.unit_vectors
-
     def warm_up(self) -> None:
         self.answer([RecommendRequest(items=self._ids[:1], k=MAX_K, exclude_seen=True)])
         self.answer([RecommendRequest(items=self._ids[:3])] * 2)

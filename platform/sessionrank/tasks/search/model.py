@@ -111,9 +111,6 @@ class SearchModel(Model[SearchRequest]):
                 replies[-1]["suggestions"] = self.ranker.network.suggestions(example)
         return replies
 
-    def preload(self) -> None:
-        self.warm_up()
-
     def warm_up(self) -> None:
         self.search("a", [{"id": "a", "title": "a"}])
 
