@@ -44,17 +44,21 @@ def mq2008(given):
 
 
 def speed(given):
-    (model, requests, file), rows = diginetica(given), []
+    (model, _, file), rows = diginetica(given), []
     empty = {"command": [sys.executable, ROOT / "benchmarks/peers/empty_handler.py"]}
     for name, words, options in (("Empty handler, default proxy", [], empty), ("sessionrank", [model], {})):
         with running(*words, **options) as server:
             wrk(url := f"{server.url}/v1/recommend", file, 32, 3)
             rows += [[f"{name}, {count}", *wrk(url, file, count, 10).values()] for count in (32, 1)]
     table("Connections", COLUMNS, rows)
+
+
+def offline(given):
+    model, requests, file = diginetica(given)
     loaded = sessionrank.load(model)
     loaded.warm_up()
     print(f"recommend: {median_ms(lambda request: loaded.recommend(**request), requests[:2000]):.2f} ms")
-    for copies in (1, 5):
+    for copies in (1, 4):
         seconds = command("predict", model, saved(file, requests * copies), "--out", given.out / "replies.jsonl")
         print(f"predict: {len(requests) * copies:,} sessions, {len(requests) * copies / seconds:,.0f} a second")
 
@@ -110,6 +114,6 @@ def agreement(given):
 
 
 if __name__ == "__main__":
-    given = arguments(__doc__, ["speed", "faults", "soak", "agreement"]).parse_args()
+    given = arguments(__doc__, ["speed", "offline", "faults", "soak", "agreement"]).parse_args()
     for part in given.only:
         globals()[part](given)

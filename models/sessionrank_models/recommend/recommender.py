@@ -1,8 +1,9 @@
 """All the systems of one model, ranking prefixes. Validation, evaluation and serving all come through here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ from sessionrank_models.recommend.prefixes import MAX_CLICKS, Prefixes
 from sessionrank_models.recommend.scores import Popularity, RerankedScores, Scores
 from sessionrank_models.rerank.elm import Elm
 
+_Value = TypeVar("_Value")
 BASELINES = ("popularity", "repeat", "session_knn")
 CHUNK = 256
 """So many prefixes are ranked at a time."""
@@ -82,6 +84,17 @@ class Recommender:
         return lists
 
 
+class _Once(Generic[_Value]):
+    """`cached_property` without its lock, which in Python 3.11 lets one thread at a time into all instances."""
+
+    def __init__(self, compute: Callable[[Any], _Value]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, owner: type) -> _Value:
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value
+
+
 class Ranking:
     """The scores of some prefixes by any system, each computed once. Empty prefixes get the popular items."""
 
@@ -92,20 +105,20 @@ class Ranking:
         scores: Scores = getattr(self, system if self.prefixes.lengths.any() else "popularity")
         return scores
 
-    @cached_property
+    @_Once
     def popularity(self) -> Scores:
         return baselines.popularity_scores(self.prefixes, self.recommender.popularity)
 
-    @cached_property
+    @_Once
     def repeat(self) -> Scores:
         return baselines.repeat_scores(self.prefixes, self.recommender.popularity)
 
-    @cached_property
+    @_Once
     def session_knn(self) -> Scores:
         model = self.recommender
         return baselines.session_knn_scores(self.prefixes, model.index, model.knn, model.popularity)
 
-    @cached_property
+    @_Once
     def first_stage(self) -> Scores:
         model = self.recommender
         if model.network is None:
@@ -115,7 +128,7 @@ class Ranking:
             queries = model.network.queries(Batch.of(graphs, model.index, model.network.items.weight.device))
         return VectorScores(queries.cpu().numpy(), model.catalogue)
 
-    @cached_property
+    @_Once
     def shortlist(self) -> Shortlist:
         model = self.recommender
         return Shortlist.build(
@@ -123,7 +136,7 @@ class Ranking:
             model.index, model.statistics, model.unit_vectors, model.shortlist,
         )  # fmt: skip
 
-    @cached_property
+    @_Once
     def two_stage(self) -> Scores:
         model, shortlist = self.recommender, self.shortlist
         assert model.elm is not None

@@ -24,12 +24,12 @@ from sessionrank.tasks import get_task
 
 MAX_THREADS = 4
 """More would mostly wait for Python's lock."""
-LOCAL_SECONDS = 60.0
+LOCAL_SECONDS = 120.0
 """Work that one thread would finish within so long does not wait for Ray to start."""
 PIECE_SECONDS = 4.0
 WINDOW_BYTES = 256 << 20
 """Ray Data is handed about this much of the input at a time."""
-FIRST_BATCH = 64
+FIRST_BATCH = 32
 BATCH = 2048
 _Line = tuple[str, bytes | dict[str, Any]]
 """Where a request stands in the file, and the request."""
@@ -71,7 +71,7 @@ def _answers(model: Model[Any], source: Path, k: int | None) -> Iterator[list[Re
     """The first requests show how long the rest would take here."""
     lines, answer = _read(source), partial(_answer, source=source, k=k)
     yield answer(model, list(islice(lines, FIRST_BATCH)))  # pays for what is loaded on first use
-    started, timed = time.perf_counter(), list(islice(lines, FIRST_BATCH))
+    started, timed = time.perf_counter(), list(islice(lines, 4 * FIRST_BATCH))
     replies = answer(model, timed)
     rate = max(len(timed), 1) / (time.perf_counter() - started)
     yield replies
