@@ -38,7 +38,9 @@ def test_the_application_builds_from_the_arguments_of_a_serve_config(trained, sh
     port = free_port()
     try:
         serve.start(http_options={"host": "127.0.0.1", "port": port})
-        serve.run(call_user_app_builder_with_args_if_necessary(build, {"models": [f"shop={trained.path}"]}))
+        serve.run(
+            call_user_app_builder_with_args_if_necessary(build, {"models": [f"shop={trained.path}"], "replicas": 1})
+        )
         reply = httpx.post(f"http://127.0.0.1:{port}/v1/recommend", json={"items": ["sku-1"]}, trust_env=False).json()
     finally:
         serve.shutdown()

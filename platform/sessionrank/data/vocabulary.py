@@ -38,10 +38,17 @@ class Vocabulary:
         return len(self.ids)
 
     def plus(self, others: Iterable["Vocabulary"]) -> "Vocabulary":
-        total = self
+        """Parts are merged once they outweigh the total so far, so many shards do not each pay for all items."""
+        parts = [self]
         for other in others:
-            total = self.of_clicks(pa.concat_arrays([total.ids, other.ids]), np.append(total.counts, other.counts))
-        return total
+            parts.append(other)
+            if sum(map(len, parts)) > 2 * len(parts[0]):
+                parts = [self._merged(parts)]
+        return self._merged(parts)
+
+    @classmethod
+    def _merged(cls, parts: list["Vocabulary"]) -> "Vocabulary":
+        return cls.of_clicks(pa.concat_arrays([p.ids for p in parts]), np.concatenate([p.counts for p in parts]))
 
     def grown(self, seen: "Vocabulary", min_count: int) -> "Vocabulary":
         """These items and then the frequent ones of `seen`, all with the counts of `seen`."""
