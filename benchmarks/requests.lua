@@ -1,7 +1,11 @@
 -- For wrk: posts the lines of a file in turn, and ends with one line of JSON.
-local bodies, at = {}, 0
+local bodies, at, pause = {}, 0, 0
 
 function init(args)
+  pause = tonumber(args[2])
+  if pause > 0 then
+    delay = function() return pause end
+  end
   for line in io.lines(args[1]) do
     bodies[#bodies + 1] = wrk.format("POST", nil, {["Content-Type"] = "application/json"}, line)
   end

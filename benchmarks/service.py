@@ -76,19 +76,19 @@ def running(*words, command=(*COMMAND, "serve")):
         process.wait(60)
 
 
-def start_wrk(url, requests, connections, seconds):
+def start_wrk(url, requests, connections, seconds, pause_ms=0):
     script = Path(__file__).with_name("requests.lua")
     words = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", "-s", script, url, "--", requests]
-    return subprocess.Popen(words, stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen([*words, str(pause_ms)], stdout=subprocess.PIPE, text=True)
 
 
 def result_of(process):
     return json.loads(process.communicate()[0].splitlines()[-1])
 
 
-def wrk(url, requests, connections, seconds):
+def wrk(url, requests, connections, seconds, pause_ms=0):
     """`answered` a second, `refused` and `lost` requests, and the `p50` and `p99` in milliseconds."""
-    return result_of(start_wrk(url, requests, connections, seconds))
+    return result_of(start_wrk(url, requests, connections, seconds, pause_ms))
 
 
 def median_ms(function, arguments):

@@ -64,7 +64,7 @@ def offline(given):
 
 
 def faults(given):
-    (model, _, file), (other, *_), (bert, _, searches), rows = diginetica(given), diginetica(given, 1), coca(given), []
+    (model, _, file), (other, *_), rows = diginetica(given), diginetica(given, 1), []
     with running(model, "--replicas=1", "--max-replicas=2") as server:
 
         def replicas():
@@ -81,13 +81,19 @@ def faults(given):
         replicas()[0].kill()
         rows.append(["One of two replicas killed", *result_of(load).values()])
         print(f"{len(replicas())} replicas run again")
-    with running(model, bert) as server:
-        for task, requests, held in (("recommend", file, 256), ("search", searches, 64)):
-            url = f"{server.url}/v1/{task}"
-            rows.append([f"{task}, {5 * held} connections", *wrk(url, requests, 5 * held, 15).values()])
-            time.sleep(1)
-            rows.append([f"{task}, then 4", *wrk(url, requests, 4, 5).values()])
     table("Under load", COLUMNS, rows)
+
+
+def overload(given):
+    """Five times what the queue holds; and for BERT, which answers about nine a second, five times that rate."""
+    (model, _, clicks), (bert, _, searches), rows = diginetica(given), coca(given), []
+    with running(model, bert) as server:
+        for task, requests, connections, pause in (("recommend", clicks, 1280, 0), ("search", searches, 90, 1000)):
+            url = f"{server.url}/v1/{task}"
+            rows.append([f"{task}, {connections} connections", *wrk(url, requests, connections, 15, pause).values()])
+            time.sleep(6)
+            rows.append([f"{task}, then 4", *wrk(url, requests, 4, 4).values()])
+    table("Overload", COLUMNS, rows)
 
 
 def soak(given):
@@ -114,6 +120,6 @@ def agreement(given):
 
 
 if __name__ == "__main__":
-    given = arguments(__doc__, ["speed", "offline", "faults", "soak", "agreement"]).parse_args()
+    given = arguments(__doc__, ["speed", "offline", "faults", "overload", "soak", "agreement"]).parse_args()
     for part in given.only:
         globals()[part](given)

@@ -1,8 +1,8 @@
 """The HTTP routes of a service, as a FastAPI application. None of them names a path or changes anything."""
 
+import asyncio
 import secrets
 import time
-from asyncio import CancelledError
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, get_args
 
@@ -20,6 +20,8 @@ from sessionrank.serving.options import key_digest
 from sessionrank.serving.service import Service
 from sessionrank.tasks import TaskName, get_task
 
+REFUSAL_SECONDS = 0.1
+"""A 503 waits so long, or clients that retry at once would leave the model no time."""
 _TOO_LARGE = f"a request may have at most {MAX_REQUEST_BYTES:,} bytes"
 _REFUSALS = {
     401: "The API key is missing or wrong",
@@ -101,13 +103,14 @@ def _route(
             except SessionRankError as error:
                 raise HTTPException(422, str(error)) from None
             except OverloadedError as error:
+                await asyncio.sleep(REFUSAL_SECONDS)
                 raise HTTPException(503, str(error), {"Retry-After": "1"}) from None
             status, fallback = 200, "fallback" in reply
             return Response(to_json(reply | {"model": name}), media_type="application/json")
         except HTTPException as refusal:
             status = refusal.status_code
             raise
-        except CancelledError:
+        except asyncio.CancelledError:
             status = 499
             raise
         finally:

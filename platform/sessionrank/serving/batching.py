@@ -13,6 +13,9 @@ BATCH_SECONDS = 0.1
 """A batch is kept to about this long, so that its first request does not wait for many slow ones."""
 LINGER_MILLISECONDS = 5
 MAX_WAIT_SECONDS = 5.0
+"""A request is refused if it would wait longer, or once it has."""
+LEAST_QUEUE = 8
+"""A flood slows the model. Without this floor, a few eager clients could keep it slow by being refused."""
 
 
 class OverloadedError(Exception):
@@ -20,13 +23,14 @@ class OverloadedError(Exception):
 
 
 class Batcher:
-    """It lives on the event loop. A slow model works on a thread of the `executor`, and a quick one on the loop.
+    """It lives on the event loop, and the model works on a thread of the `executor`.
 
-    There it spares two hand-overs, and all that arrives meanwhile is read together and makes the next batch.
+    While at most `on_loop` requests are in hand, it works on the loop itself, which spares two hand-overs and makes
+    fuller batches. Beyond that the loop must stay free, or an overload would queue up unseen in the sockets.
     """
 
-    def __init__(self, model: Model[Any], executor: Executor | None, max_queue: int) -> None:
-        self.model, self._executor, self._max_queue = model, executor, max_queue
+    def __init__(self, model: Model[Any], executor: Executor, max_queue: int, on_loop: int = 0) -> None:
+        self.model, self._executor, self._max_queue, self._on_loop = model, executor, max_queue, on_loop
         self._waiting: deque[tuple[Request, asyncio.Future[Reply], float]] = deque()
         self._seconds_each, self._busy = 0.0, False
         self._worker: asyncio.Task[None] | None = None
@@ -35,7 +39,8 @@ class Batcher:
         return len(self._waiting)
 
     def submit(self, request: Request) -> "asyncio.Future[Reply]":
-        if len(self._waiting) >= self._max_queue or len(self._waiting) * self._seconds_each > MAX_WAIT_SECONDS:
+        room = min(max(MAX_WAIT_SECONDS / (self._seconds_each or 1e-9), LEAST_QUEUE), self._max_queue)
+        if len(self._waiting) >= room:
             raise OverloadedError(f"overloaded: {len(self._waiting)} requests are waiting")
         reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self._waiting.append((request, reply, time.monotonic()))
@@ -46,7 +51,7 @@ class Batcher:
     async def _work(self) -> None:
         while batch := await self._next_batch():
             started, requests = time.monotonic(), [request for request, _ in batch]
-            if self._executor:
+            if len(batch) + len(self._waiting) > self._on_loop:
                 outcomes = await asyncio.get_running_loop().run_in_executor(self._executor, self._answer, requests)
             else:
                 outcomes = self._answer(requests)
@@ -59,6 +64,7 @@ class Batcher:
     async def _next_batch(self) -> list[tuple[Request, "asyncio.Future[Reply]"]]:
         """A batch costs as much as eight requests, so under load it waits while more keep coming. A lone one never."""
         size = min(max(BATCH_SECONDS / (self._seconds_each or BATCH_SECONDS), 1), MAX_BATCH)
+        size = MAX_BATCH if self._on_loop else size  # a quick model that a flood slows would only lose by smaller ones
         await asyncio.sleep(0)
         for _ in range(LINGER_MILLISECONDS if self._busy else 0):
             if (before := len(self._waiting)) >= size:
@@ -72,8 +78,8 @@ class Batcher:
             request, reply, arrived = self._waiting.popleft()
             if reply.done():  # its client has gone
                 continue
-            if time.monotonic() - arrived > 2 * MAX_WAIT_SECONDS:
-                reply.set_exception(OverloadedError(f"overloaded: not reached within {2 * MAX_WAIT_SECONDS:g} s"))
+            if time.monotonic() - arrived > MAX_WAIT_SECONDS:
+                reply.set_exception(OverloadedError(f"overloaded: not reached within {MAX_WAIT_SECONDS:g} s"))
             else:
                 batch.append((request, reply))
         return batch

@@ -1,6 +1,7 @@
 """The models that one replica serves. Nothing here needs Ray."""
 
 import asyncio
+import sys
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -12,6 +13,8 @@ from sessionrank.serving.monitoring import Monitor
 from sessionrank.serving.roster import Entry
 from sessionrank_models.step import use_threads
 
+QUICK_ON_LOOP = 24
+
 
 class Service:
     def __init__(self, max_queue: int, device: str, threads: int) -> None:
@@ -21,7 +24,9 @@ class Service:
         self._max_queue, self._device = max_queue, device
         self._staged: Model[Any] | None = None
         self._bert = ThreadPoolExecutor(1, initializer=use_threads, initargs=(threads,))
+        self._quick = ThreadPoolExecutor(1, initializer=use_threads, initargs=(1,))
         use_threads(1)
+        sys.setswitchinterval(0.0005)  # else, while the loop refuses a flood, a model waits 5 ms after each product
 
     async def stage(self, entry: Entry) -> None:
         """Load a model and try it, while the others go on serving."""
@@ -34,7 +39,8 @@ class Service:
             batcher = self.batchers.get(name)
             if batcher is None or batcher.model.version != entry.version:
                 model = await self._loaded(entry)
-                batcher = Batcher(model, self._bert if entry.task == "search" else None, self._max_queue)
+                executor, on_loop = (self._bert, 0) if entry.task == "search" else (self._quick, QUICK_ON_LOOP)
+                batcher = Batcher(model, executor, self._max_queue, on_loop)
                 self._staged = None
             batchers[name] = batcher
         self.batchers = batchers
