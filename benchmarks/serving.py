@@ -85,7 +85,7 @@ def faults(given):
 
 
 def overload(given):
-    """Five times what the queue holds; and for BERT, which answers about nine a second, five times that rate."""
+    """Five times what the queue holds; and for BERT, connections that pause for a second after each reply."""
     (model, _, clicks), (bert, _, searches), rows = diginetica(given), coca(given), []
     with running(model, bert) as server:
         for task, requests, connections, pause in (("recommend", clicks, 1280, 0), ("search", searches, 90, 1000)):
