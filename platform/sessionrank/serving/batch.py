@@ -93,10 +93,12 @@ def _in_threads(answer: Callable[[list[_Line]], list[Reply]], batches: Iterator[
     """A batch on each core. Torch's own threads would leave all but one idle outside its products."""
     import torch
 
+    from sessionrank_models.step import use_threads
+
     cores = torch.get_num_threads()
     threads, pending = min(cores, MAX_THREADS), deque[Future[list[Reply]]]()
     try:
-        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(cores // threads,)) as pool:
+        with ThreadPoolExecutor(threads, initializer=use_threads, initargs=(cores // threads,)) as pool:
             for batch in batches:
                 pending.append(pool.submit(answer, batch))
                 if len(pending) > 2 * threads:

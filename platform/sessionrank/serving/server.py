@@ -80,7 +80,7 @@ def _deploy(
 
 
 def _haproxy_settings(host: str, private: Path) -> dict[str, str]:
-    """HAProxy takes eight times the requests of Serve's default proxy. It reaches replicas on loopback, on Linux."""
+    """HAProxy is much faster than Serve's default proxy. It reaches replicas on loopback, on Linux."""
     if sys.platform != "linux" or host not in ("127.0.0.1", "0.0.0.0"):
         return {}
     files = ("CONFIG_FILE_LOC", "SOCKET_PATH", "SERVER_STATE_FILE", "EXPORTER_SOCKET_PATH", "METRICS_SOCKET_PATH")
