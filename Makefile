@@ -24,9 +24,9 @@ $(INSTALLED): .python-version pyproject.toml constraints.txt
 
 demo: $(INSTALLED)
 	rm -rf $(DEMO)
-	$(BIN)/sessionrank simulate $(DEMO)/shop.csv
-	$(BIN)/sessionrank run data.path=$(DEMO)/shop.csv --out $(DEMO)/run
-	echo '{"items": ["sku-1", "sku-7"], "k": 5}' > $(DEMO)/request.jsonl
+	$(BIN)/sessionrank simulate $(DEMO)/shop.csv --catalogue $(DEMO)/items.csv
+	$(BIN)/sessionrank run data.path=$(DEMO)/shop.csv data.items=$(DEMO)/items.csv 'data.item_columns.text=[]' --out $(DEMO)/run
+	echo '{"items": ["sku-1", {"id": "sku-7", "event": "addtocart"}], "k": 5}' > $(DEMO)/request.jsonl
 	$(BIN)/sessionrank predict $(DEMO)/run $(DEMO)/request.jsonl --out $(DEMO)/reply.jsonl
 	@cat $(DEMO)/reply.jsonl
 

@@ -7,9 +7,11 @@ from harness import ROOT, arguments
 
 BENCHMARKS = [
     "recommend",
+    "catalogue",
     "paper",
     "training_speed",
     "tuning",
+    "reading",
     "scale",
     "serving",
     "interfaces",

@@ -7,6 +7,7 @@ import torch
 from hypothesis import settings
 
 import sessionrank
+from recommend import shop as rich_shop
 from search.fixtures import DEMO, sessions
 from sessionrank.data.simulation import shop_log
 from sessionrank.runtime.session import ray_session
@@ -64,6 +65,26 @@ def shop_files(shop, tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained(run_job, shop_files):
     return run_job(f"data.path={shop_files[0]}", f"data.test_path={shop_files[1]}", *SMALL)
+
+
+@pytest.fixture(scope="session")
+def run_shop(shared_ray, tmp_path_factory):
+    """Trains on the sessions before `LATER`, if the log has any, and tests on the others."""
+
+    def run(log, *words, items=None):
+        folder, later = tmp_path_factory.mktemp("rich"), log.groupby("session_id")["timestamp"].transform("min")
+        if not (later := later >= rich_shop.LATER).all():
+            log[later].to_csv(folder / "later.csv", index=False)
+            log, words = log[~later], [*words, f"data.test_path={folder}/later.csv", "data.max_visitor_share=1"]
+        items = rich_shop.catalogue() if items is None else items
+        return sessionrank.run(None, folder / "run", [*rich_shop.SETTINGS, *words], data=log, items=items, quiet=True)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def rich(run_shop):
+    return run_shop(rich_shop.events())
 
 
 @pytest.fixture(scope="session")

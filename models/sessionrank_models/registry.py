@@ -10,6 +10,7 @@ _BUILT_IN: dict[str, dict[str, tuple[str, ...]]] = {
     "recommend": {
         "mhgnn_li": ("MhgnnLi", "Hide"),
         "sr_gnn": ("SrGnn",),
+        "sasrec": ("SasRec",),
         "sequential": ("Narm", "Stamp", "Gru4Rec", "Fpmc"),
         "baselines": ("Popularity", "Repeat", "SessionKnn"),
     },

@@ -87,9 +87,11 @@ class Pipeline:
                     self.folder.inputs.require_unchanged()  # else other runs would take this for the old file's data
             parts = self.task.open(path)
         self.folder.inputs.require_unchanged()
-        for name, log in self.task.summary().get("logs", {}).items():
-            if left_out := ", ".join(f"{count:,} ({reason})" for reason, count in log.get("skipped", {}).items()):
-                self.logger.say(f"Rows left out of the {name} log: {left_out}.")
+        summary = self.task.summary()
+        inputs = {f"{name} log": log for name, log in summary.get("logs", {}).items()}
+        for name, read in (inputs | {"item table": summary.get("item_table", {})}).items():
+            if left_out := ", ".join(f"{count:,} ({reason})" for reason, count in read.get("skipped", {}).items()):
+                self.logger.say(f"Rows left out of the {name}: {left_out}.")
         return parts
 
     def _split(self, parts: dict[str, Shards]) -> tuple[list[Split], Split]:
@@ -156,7 +158,8 @@ class Pipeline:
         trial = self._trial(space, number, point)
         trained, training = trial.train(trial.splits)
         if space.reranks:
-            systems = trial.choose(trained, trial.fit_elm(trained))[1]["validation"]["systems"]
+            validation = trial.choose(trained, trial.fit_elm(trained))[1]["validation"]
+            systems = validation.get("weighted", validation["systems"])
             return float(systems.get("two_stage", systems["first_stage"])[self.task.METRIC])
         if training:
             return float(training["train"]["best_score"])

@@ -34,7 +34,17 @@ def sections(browser, run):
 
 def test_a_tuned_run_shows_every_part_with_the_figures_of_its_metrics(browser, tuned):
     shown, test = sections(browser, tuned), tuned.metrics["test"]
-    assert list(shown) == ["figures", "reranker", "slices", "tuning", "learning", "samples", "data", "timing"]
+    assert list(shown) == [
+        "figures",
+        "reranker",
+        "slices",
+        "coverage",
+        "tuning",
+        "learning",
+        "samples",
+        "data",
+        "timing",
+    ]
     for system, figures in test["systems"].items():
         low, high = test["intervals"][system]["hr@20"]
         assert f"{system} {100 * figures['hr@20']:.2f} {100 * low:.2f} to {100 * high:.2f}" in shown["figures"].text

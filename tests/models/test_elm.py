@@ -137,3 +137,15 @@ def test_odd_values_single_rows_and_lists_with_nothing_relevant_give_finite_scor
     for train, test in ((strange, strange), (strange, lists), (lists, strange)):
         elm = fit_elm(InMemory([train]), SMALL, values=True)
         assert np.isfinite(elm.scores(test)).all() and np.isfinite(elm.values(test)).all()
+
+
+def test_a_list_of_weight_two_counts_as_two_lists():
+    lists, twice = make_lists(80), np.arange(0, 80, 3)
+    elm = fit_elm(InMemory([lists]), SMALL)
+    weights = (1 + np.isin(np.arange(80), twice)).astype(np.float32)
+    weighted, doubled = replace(lists, weights=weights), Lists.concat([lists, lists.take(twice)])
+    for sums in (fitting._centred_sums, lambda each, z: fitting._newton_sums(each, z, elm.output, 0)):
+        found, expected = (sums(each, elm.design(elm.standardised(each))) for each in (weighted, doubled))
+        assert all(
+            ours == pytest.approx(theirs, rel=1e-3, abs=1e-2) for ours, theirs in zip(found, expected, strict=True)
+        )

@@ -3,7 +3,7 @@ import numpy as np
 import sessionrank
 from sessionrank.data.prepared import PreparedClicks
 from sessionrank.tasks.recommend.held_out import held_out
-from sessionrank.tasks.recommend.task import fitting_and_judging
+from sessionrank.tasks.recommend.second_stage import fitting_and_judging
 from support import contents, write_log
 
 
@@ -27,7 +27,7 @@ def test_it_is_judged_on_sessions_that_it_was_not_fitted_on(trained):
 def test_a_baseline_is_served_when_it_does_better(shared_ray, tmp_path, capsys):
     """Every click repeats the last, and a shortlist of one popular item cannot follow that."""
     log = write_log(tmp_path / "log.csv", [[item] * 3 for item in np.random.default_rng(0).integers(40, size=1000)])
-    crippled = ["model.name=popularity", "rerank.from_model=1", "rerank.from_knn=0", "rerank.from_session=0"]
+    crippled = ["model.name=popularity", "rerank={from_model: 1, from_knn: 0, from_session: 0, from_walks: 0}"]
     run = sessionrank.run(None, tmp_path / "run", [f"data.path={log}", *crippled])
     assert run.metrics["served"] == "repeat" and "repeat beat the re-ranker" in capsys.readouterr().err
     assert run.metrics["test"]["systems"]["final"]["mrr@20"] == 1

@@ -19,6 +19,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import sessionrank
+from recommend import shop as rich_shop
 from search.fixtures import request as search_request
 from search.fixtures import sessions
 from sessionrank.artifacts.model_folder import writing_model_folder
@@ -200,6 +201,16 @@ def test_promotion_a_failed_one_a_killed_replica_and_a_rollback_under_load(servi
     for request, response in seen:
         assert_same(response.json(), models[response.json()["version"]].recommend(**request))
     assert {response.json()["version"] for _, response in seen} == set(models)
+
+
+def test_http_gives_the_lists_of_predict_with_event_types_times_and_earlier_clicks(service, rich, tmp_path):
+    assert "rich serves" in cli("promote", f"rich={rich.path}", "--port", service.port).stdout
+    bodies = [request for request, _ in rich_shop.requests_of(rich_shop.events())][:100]
+    sessionrank.predict(rich, write_lines(tmp_path / "in", bodies), tmp_path / "out")
+    with ThreadPoolExecutor(8) as pool:
+        responses = pool.map(lambda body: service.http.post("/v1/recommend", json=body | {"model": "rich"}), bodies)
+    for response, predicted in zip(responses, read_lines(tmp_path / "out"), strict=True):
+        assert_same(response.json(), predicted | {"model": "rich"})
 
 
 def test_a_taken_port_and_an_open_host_without_a_key_are_refused(service, trained):

@@ -1,6 +1,6 @@
 """A batch of prefixes as flat tensors, with no padding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -26,6 +26,7 @@ class Batch:
     clicks_after: Tensor  # [T] the reverse position
     last_click: Tensor  # [B]
     clicks: Links  # click -> prefix
+    marks: Tensor | None = field(default=None, kw_only=True)  # [R, 3], which the embedded inputs already carry
 
     @classmethod
     def of(cls, prefixes: Prefixes, device: torch.device) -> Self:
@@ -70,9 +71,10 @@ def to_prefix(offsets: Array, device: torch.device) -> Links:
 
 def click_fields(prefixes: Prefixes, device: torch.device) -> tuple[dict[str, Any], Ragged, Array]:
     """The fields of a `Batch` and, on the host, each prefix's items and each click's input."""
-    items, offsets, after, inputs, batch_sizes, click_input = _runs(prefixes.clicks, prefixes.start, prefixes.end)
+    items, offsets, after, places, batch_sizes, click_input = _runs(prefixes.clicks, prefixes.start, prefixes.end)
     fields = {
-        "inputs": on_device(inputs, device),
+        "inputs": on_device(prefixes.clicks[places].astype(np.int64), device),
+        "marks": None if prefixes.marks is None else on_device(prefixes.marks[places], device),
         "batch_sizes": torch.from_numpy(batch_sizes),
         "click_input": on_device(click_input, device),
         "clicks_after": on_device(after, device),
@@ -91,7 +93,8 @@ def node_fields(prefixes: Prefixes, device: torch.device) -> tuple[dict[str, Any
 
 @kernel()
 def _runs(clicks: Array, start: Array, end: Array) -> tuple[Array, Array, Array, Array, Array, Array]:
-    """The prefixes' clicks, their offsets and reverse positions; and the runs' inputs, step sizes and each click's."""
+    """The prefixes' clicks, their offsets and reverse positions; and where the runs' inputs stand, step sizes, and
+    each click's input."""
     offsets, run_of = np.zeros(len(start) + 1, np.int64), np.empty(len(start), np.int64)
     run_lengths, runs = np.zeros(len(start), np.int64), 0
     for row in range(len(start)):
@@ -115,7 +118,7 @@ def _runs(clicks: Array, start: Array, end: Array) -> tuple[Array, Array, Array,
     for row in range(len(start)):
         for step in range(end[row] - start[row]):
             at, place = offsets[row] + step, firsts[step] + ranks[run_of[row]]
-            items[at] = inputs[place] = clicks[start[row] + step]
+            items[at], inputs[place] = clicks[start[row] + step], start[row] + step
             after[at], click_input[at] = offsets[row + 1] - 1 - at, place
     return items, offsets, after, inputs, sizes[:steps], click_input
 

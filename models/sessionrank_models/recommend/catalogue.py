@@ -23,22 +23,29 @@ def has_fast_bytes(device: torch.device) -> bool:
 
 
 class Catalogue:
-    def __init__(self, vectors: Tensor) -> None:
+    """All items have a vector, and the `members` may be listed: by default, all."""
+
+    def __init__(self, vectors: Tensor, members: Array | None = None) -> None:
         self.vectors: Array = vectors.cpu().numpy()
+        self.members = np.arange(len(vectors)) if members is None else members
         self._longest = float(vectors.norm(dim=1).max())
-        self._rough, self._unit, self._error = vectors, 1.0, 0.0
+        self._unit, self._error, rows = 1.0, 0.0, torch.from_numpy(self.members)
         if has_fast_bytes(vectors.device):
             self._unit = max(float(vectors.max()), -float(vectors.min()), 1e-30) / 127
-            self._rough = torch.empty_like(vectors, dtype=torch.int8)
-            for part, rough in zip(vectors.split(65_536), self._rough.split(65_536), strict=True):
-                rough.copy_(rounded := (part / self._unit).round_())
+            self._rough = torch.empty(len(rows), vectors.shape[1], dtype=torch.int8)
+            for some, rough in zip(rows.split(65_536), self._rough.split(65_536), strict=True):
+                rough.copy_(rounded := ((part := vectors[some]) / self._unit).round_())
                 self._error = max(self._error, float((rounded.mul_(self._unit) - part).norm(dim=1).max()))
+        else:
+            self._rough = vectors if members is None else vectors[rows]
 
     def top(self, queries: Array, k: int) -> tuple[Array, Array]:
-        best, scores = np.zeros((len(queries), k), np.int32), np.full((len(queries), k), -np.inf, np.float32)
-        size = max(_TILE_SCORES // len(self.vectors), 16)
+        """The best k members for each query, or as many as there are."""
+        shape = len(queries), min(k, len(self.members))
+        best, scores = np.zeros(shape, np.int32), np.full(shape, -np.inf, np.float32)
+        size = max(_TILE_SCORES // len(self.members), 16)
         for tile in (slice(first, first + size) for first in range(0, len(queries), size)):
-            _refine(*self._scan(queries[tile]), queries[tile], self.vectors, best[tile], scores[tile])
+            _refine(*self._scan(queries[tile]), queries[tile], self.vectors, self.members, best[tile], scores[tile])
         return best, scores
 
     def _scan(self, queries: Array) -> tuple[Array, Array, Array]:
@@ -106,7 +113,14 @@ def _products(offsets: Array, items: Array, queries: Array, vectors: Array) -> A
 
 @kernel(fastmath=True)
 def _refine(
-    rough: Array, units: Array, bounds: Array, queries: Array, vectors: Array, best: Array, scores: Array
+    rough: Array,
+    units: Array,
+    bounds: Array,
+    queries: Array,
+    vectors: Array,
+    members: Array,
+    best: Array,
+    scores: Array,
 ) -> None:
     """A group is every so-manieth item. k groups each hold an item as good as the k-th best of their maxima."""
     items, k = rough.shape[1], best.shape[1]
@@ -125,6 +139,7 @@ def _refine(
         floor = highest[-1] - 2 * bounds[row] / units[row]
         for group in range(groups):
             if maxima[group] >= floor:
-                for item in range(group, items, groups):
-                    if rough[row, item] >= floor:
+                for member in range(group, items, groups):
+                    if rough[row, member] >= floor:
+                        item = members[member]
                         insert_sorted(best[row], scores[row], item, _product(queries[row], vectors[item]))

@@ -1,32 +1,52 @@
-"""The shortlist of each prefix, and the features from which the re-ranker orders it.
+"""Re-ranker features from the prefix, the index and the first stage.
 
-They come from the prefix, the index and the first stage alone. A saved re-ranker has weights for exactly
-these columns, so a change here is a new version of the model format.
+A saved re-ranker names its features. So a new one may be added freely, but a name must keep its meaning.
 """
 
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Sequence
 
 import numpy as np
 
 from sessionrank_models.arrays import Array, Ragged, kernel
 from sessionrank_models.recommend.index import SessionIndex
-from sessionrank_models.recommend.prefixes import MAX_CLICKS, Prefixes
-from sessionrank_models.recommend.scores import Scores
-from sessionrank_models.rerank.config import ShortlistConfig
-from sessionrank_models.rerank.lists import Lists
+from sessionrank_models.recommend.prefixes import MAX_CLICKS
 
+Columns = dict[str, Array]
+"""Each feature's value for each candidate."""
 RECENT_ITEMS = 30
 """Similarity and co-occurrence look at this many of the session's latest distinct items."""
-_FADING = 0.75
+FADING = 0.75
 POSTINGS = 200
 """Co-occurrence is counted in this many of an item's newest sessions."""
 _HORIZONS = (0.01, 0.05, 0.25)
 """Recent popularity fades over these shares of the index."""
+_IN_THE_SESSION = (
+    *("score", "behind the best", "rank", "kNN votes", "kNN share", "kNN rank"),
+    *("in the session", "clicks", "recency in clicks", "recency in items", "is last", "is second last", "clicked once"),
+    *("log clicks", "share of clicks", "share of the most clicks"),
+    *(f"seen, {name}" for name in ("novelty", "length", "popularity", "repeat rate", "behind the best", "kNN votes")),
+    *("length", "novelty", "distinct share", "clicks on the last", "best score", "score range", "best kNN votes"),
+    *("popularity of the last", "repeat rate of the last"),
+)
+STATISTICS = (
+    *("popularity", "repeat rate", "immediate repeat rate", "log sessions", "mean session length"),
+    *("last seen", "first seen", *(f"recent {share}" for share in _HORIZONS)),
+)
+_SIMILARITIES = ("last", "second last", "most", "mean", "fading")
+_CO_OCCURRENCES = (
+    *("directly after", "soon after", "soon before", "together", "together lately", "near the second last"),
+    *("fading cosine", "cosine", "share met", "most met at once"),
+)
+FORMAT_1 = (*_IN_THE_SESSION, *STATISTICS, *(f"vector {name}" for name in _SIMILARITIES), *_CO_OCCURRENCES)
+"""The features of a re-ranker that names none."""
+
+
+def named(names: Sequence[str], matrix: Array) -> Columns:
+    return dict(zip(names, matrix.T, strict=True))
 
 
 def item_statistics(index: SessionIndex, counts: Array) -> Array:
-    """[items, statistics]. Ages are shares of the index, so they mean the same after it has grown."""
+    """[items, STATISTICS]. Ages are shares of the index, so they mean the same after it has grown."""
     clicks, sets = index.sessions, index.sets
 
     def tally(items: Array, weights: Array | None = None) -> Array:
@@ -40,52 +60,39 @@ def item_statistics(index: SessionIndex, counts: Array) -> Array:
     newest, oldest = np.ones(index.items), np.zeros(index.items)
     np.minimum.at(newest, sets.values, age)
     np.maximum.at(oldest, sets.values, age)
-    columns = {
-        "popularity": np.log1p(counts),
-        "repeat rate": rate(clicked - sessions, clicked),
-        "immediate repeat rate": rate(tally(clicks.values[1:][again]), clicked),
-        "log sessions": np.log1p(sessions),
-        "mean session length": rate(tally(sets.values, np.log1p(clicks.lengths)[sets.rows]), sessions),
-        "last seen": np.log(newest + 1e-3),
-        "first seen": np.log(oldest + 1e-3),
-        **{f"recent {share}": np.log1p(tally(sets.values, np.exp(-age / share))) for share in _HORIZONS},
-    }
-    return np.stack(list(columns.values()), axis=1, dtype=np.float32)
+    columns = [
+        np.log1p(counts),
+        rate(clicked - sessions, clicked),
+        rate(tally(clicks.values[1:][again]), clicked),
+        np.log1p(sessions),
+        rate(tally(sets.values, np.log1p(clicks.lengths)[sets.rows]), sessions),
+        np.log(newest + 1e-3),
+        np.log(oldest + 1e-3),
+        *(np.log1p(tally(sets.values, np.exp(-age / share))) for share in _HORIZONS),
+    ]
+    return np.stack(columns, axis=1, dtype=np.float32)
 
 
-@dataclass(frozen=True)
-class Shortlist:
-    items: Ragged
-    lists: Lists
-    """The items' features, with all labels 0."""
-    first_best: Array
+def in_the_session(
+    items: Ragged, clicks: Ragged, statistics: Array,
+    first: Array, first_top: Array, votes: Array, knn_top: Array, tops: tuple[Ragged, Ragged],
+) -> Columns:  # fmt: skip
+    """`tops` are the candidates that the first stage and kNN gave."""
+    matrix = _in_the_session(
+        items.offsets, items.values, clicks.offsets, clicks.values, statistics, first, tops[0].find(items),
+        first_top.astype(float), votes, tops[1].find(items), knn_top[:, 0].copy(), tops[1].offsets[1],
+    )  # fmt: skip
+    return named(_IN_THE_SESSION, matrix)
 
-    @classmethod
-    def build(
-        cls, prefixes: Prefixes, first_stage: Scores, knn: Scores,
-        index: SessionIndex, statistics: Array, vectors: Array, config: ShortlistConfig,
-    ) -> Self:  # fmt: skip
-        """`vectors` are the items' embeddings at unit length, with no columns if the first stage has none."""
-        clicks, everyone = prefixes.rows(), np.arange(len(prefixes))
-        own = clicks.distinct()
-        first_items, first_top = first_stage.top(min(config.from_model, index.items))
-        knn_items, knn_top = knn.top(min(max(config.from_knn, 1), index.items))
-        tops = Ragged.of_matrix(first_items), Ragged.of_matrix(knn_items[:, : config.from_knn].copy())
-        items = Ragged.union([*tops, own.take(everyone, config.from_session)])
-        recent = own.take(everyone, RECENT_ITEMS)
-        walk = (items.offsets, items.values, recent.offsets, recent.values)
-        first_top, first, votes = first_top.astype(float), first_stage.at(items).astype(float), knn.at(items)
-        columns = [
-            _in_the_session(
-                items.offsets, items.values, clicks.offsets, clicks.values, statistics, first, tops[0].find(items),
-                first_top, votes, tops[1].find(items), knn_top[:, 0].copy(), tops[1].offsets[1],
-            ),
-            statistics[items.values],
-            _similarities(*walk, vectors),
-            _co_occurrences(*walk, *vars(index.postings).values(), *vars(index.sessions).values()),
-        ]  # fmt: skip
-        features = np.concatenate(columns, axis=1)
-        return cls(items, Lists(items.offsets, features, np.zeros(len(features), np.float32)), first_top[:, 0])
+
+def similarities(kind: str, items: Ragged, recent: Ragged, vectors: Array) -> Columns:
+    matrix = _similarities(items.offsets, items.values, recent.offsets, recent.values, vectors)
+    return named([f"{kind} {name}" for name in _SIMILARITIES], matrix)
+
+
+def co_occurrences(items: Ragged, recent: Ragged, index: SessionIndex) -> Columns:
+    lists = (items, recent, index.postings, index.sessions)
+    return named(_CO_OCCURRENCES, _co_occurrences(*(array for each in lists for array in vars(each).values())))
 
 
 @kernel()
@@ -184,7 +191,7 @@ def _similarities(offsets: Array, items: Array, recent_offsets: Array, recent: A
                     out[at, 3] += cosine
                     out[at, 4] += cosine * fade
                     others += 1
-                fade *= _FADING
+                fade *= FADING
             out[at, 3] /= max(others, 1)
     return out
 
@@ -212,7 +219,7 @@ def _co_occurrences(
             after[items[at]] = at + 1
         count = recent_offsets[row + 1] - recent_offsets[row]
         for back in range(count):
-            item, fade = recent[recent_offsets[row + 1] - 1 - back], _FADING**back
+            item, fade = recent[recent_offsets[row + 1] - 1 - back], FADING**back
             stop = posting_offsets[item + 1]
             sessions = postings[max(posting_offsets[item], stop - POSTINGS) : stop]
             share, missed = 1 / (len(sessions) + 5), (stop - posting_offsets[item]) / max(len(sessions), 1)

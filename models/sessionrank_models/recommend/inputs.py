@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from sessionrank_models.arrays import Array, Ragged
 from sessionrank_models.recommend.batch import Batch, NodeBatch, on_device
@@ -29,7 +28,7 @@ class Inputs:
 
     def packed(self) -> dict[str, Array]:
         """As flat arrays, with the names of the extras after a dot."""
-        arrays = dict(vars(self.prefixes))
+        arrays = {name: array for name, array in vars(self.prefixes).items() if array is not None}
         for name, x in self.extras.items():
             arrays |= (
                 {f".{name}": x.values, f".{name}{_OFFSETS}": x.offsets} if isinstance(x, Ragged) else {f".{name}": x}
@@ -45,7 +44,9 @@ class Inputs:
             for name in shards[0]
             if name.startswith(".") and not name.endswith(_OFFSETS)
         }
-        return cls(Prefixes.concat([Prefixes(s["clicks"], s["start"], s["end"]) for s in shards]), extras)
+        return cls(
+            Prefixes.concat([Prefixes(s["clicks"], s["start"], s["end"], s.get("marks")) for s in shards]), extras
+        )
 
 
 @dataclass(frozen=True)
@@ -79,11 +80,14 @@ class TrainingExamples:
     inputs: Inputs
     targets: Array
     index: SessionIndex
+    weights: Array | None = None
+    """What each target is worth, if not the same."""
 
     def __len__(self) -> int:
         return len(self.targets)
 
-    def batch(self, rows: Array, device: torch.device) -> tuple[Batch, Tensor]:
-        """The targets stand beside the batch, so that only the loss sees them."""
+    def batch(self, rows: Array, device: torch.device) -> tuple[Any, ...]:
+        """The targets, and any weights, stand beside the batch, so that only the loss sees them."""
         targets = on_device(self.targets[rows].astype(np.int64), device)
-        return self.spec.batch(self.inputs.take(rows), self.index, device), targets
+        weights = () if self.weights is None else (on_device(self.weights[rows], device),)
+        return self.spec.batch(self.inputs.take(rows), self.index, device), targets, *weights

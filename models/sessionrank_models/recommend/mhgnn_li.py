@@ -237,8 +237,7 @@ class MhgnnLi(Network, Derived):
     def encode(self, batch: HypergraphBatch, inputs: Tensor, step: Step | None) -> tuple[Tensor, Tensor | float]:
         between = None
         if self.line_graph is not None:
-            neighbour_items = self.embed(self.items.weight.detach().index_select(0, batch.neighbour_items))
-            between = self.line_graph(batch, inputs, neighbour_items)
+            between = self.line_graph(batch, inputs, self.item_vectors(batch.neighbour_items))
             if not self.config.hypergraph:
                 return between, 0.0
         nodes = self._convolve(batch, inputs.index_select(0, batch.node_input))

@@ -1,4 +1,4 @@
-"""What neural next-item models share: the item table, the scores and the softmax loss."""
+"""What neural next-item models share: the item encoder, the scores and the softmax loss."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -13,7 +13,9 @@ from torch.nn import functional as F
 from sessionrank_models.arrays import Array
 from sessionrank_models.config import Space, TrainedConfig
 from sessionrank_models.recommend.batch import Batch
+from sessionrank_models.recommend.content import Content, ContentEncoder
 from sessionrank_models.recommend.inputs import InputSpec
+from sessionrank_models.recommend.marks import MarkEmbedding
 from sessionrank_models.recommend.prefixes import MAX_CLICKS
 from sessionrank_models.step import Step, dropout, pad_rows
 
@@ -43,6 +45,9 @@ class NetworkConfig(TrainedConfig):
     """What a cosine is multiplied by."""
     negatives: int = Field(2048, ge=0)
     """Items drawn each step for the sampled softmax. 0, or a smaller catalogue, gives the full softmax."""
+    id_dropout: float = Field(0.2, ge=0, lt=1)
+    """With an item table: the share of items that go without their id embedding in a step, as cold items must.
+    Items without text are hard to tell apart, and do so a fifth as often."""
     init_std: float = Field(0.02, gt=0)
     """Standard deviation of the initial embeddings."""
 
@@ -64,6 +69,8 @@ class Network(nn.Module, ABC):
         self.config = config
         self.items = nn.Embedding(items, config.dimension, sparse=True)
         nn.init.normal_(self.items.weight, std=config.init_std)
+        self.content: ContentEncoder | None = None
+        self.marks: MarkEmbedding | None = None
         self.set_popularity(np.ones(items))
 
     @abstractmethod
@@ -71,20 +78,52 @@ class Network(nn.Module, ABC):
         """The batch that `config.inputs` makes, with its inputs embedded [R, d],
         -> prefix vectors [B, d] and, in a training step, the summed extra loss."""
 
+    def extend(self, content: Content | None, marked: bool) -> None:
+        """Let items have content, and clicks marks. A subclass sees neither but in its embedded inputs."""
+        if content:
+            self.content = ContentEncoder(content, self.config.dimension, self.config.init_std)
+        if marked:
+            self.marks = MarkEmbedding(self.config.dimension)
+
+    @torch.no_grad()
+    def forget(self, items: Array) -> None:
+        """These items have no id embedding until a step reads them."""
+        self.items.weight[torch.from_numpy(items)] = 0
+
     def load_grown(self, saved: Mapping[str, Tensor]) -> None:
-        """Take saved weights, whose items are the first of this network's. Other shapes raise RuntimeError."""
+        """Take saved weights, whose items and tags are the first of this network's. Other shapes raise RuntimeError.
+
+        Content and marks that the saved network did not have start afresh.
+        """
+        fresh = {name: value for name, value in self.state_dict().items() if name.startswith(("content.", "marks."))}
         grown = {
             f"{name}.weight": torch.cat([rows := saved[f"{name}.weight"], table.weight[len(rows) :].detach()])
-            for name, table in self.named_children()
+            for name, table in self.named_modules()
             if isinstance(table, nn.Embedding) and f"{name}.weight" in saved
         }
-        self.load_state_dict({**saved, **grown})
+        kept = {name: value for name, value in saved.items() if name in fresh or not name.startswith("marks.")}
+        self.load_state_dict(fresh | kept | grown)
 
     def set_popularity(self, counts: Array) -> None:
-        """Negatives are drawn in proportion to the square root of these counts."""
-        weights = np.sqrt(np.maximum(counts, 1.0))
+        """Negatives are drawn in proportion to the square root of these counts. A cold item is never one."""
+        cold = (
+            (counts == 0) & ~self.items.weight.detach().any(1).numpy() if self.content else np.zeros(len(counts), bool)
+        )
+        self._drawable = np.flatnonzero(~cold)
+        weights = np.sqrt(np.maximum(counts[self._drawable], 1.0))
         self._chance = weights / weights.sum()
         self._cumulative = np.cumsum(self._chance)
+
+    @torch.no_grad()
+    def item_vectors(self, items: Tensor | None = None) -> Tensor:
+        """Of some items or of all, as inputs and in scores."""
+        table = self.items.weight.detach()
+        if self.content is None:
+            return self.embed(table if items is None else table.index_select(0, items))
+        if self.training and items is not None:
+            return self._encoded(items)
+        table = self.content.derived(self._all_encoded)
+        return table if items is None else table.index_select(0, items)
 
     def embed(self, rows: Tensor) -> Tensor:
         """Rows of the item table as the model uses them, on the input side and in scores."""
@@ -95,25 +134,45 @@ class Network(nn.Module, ABC):
         )
 
     def queries(self, batch: Batch) -> Tensor:
-        """[B, d], whose products with `embed(items.weight)` are the scores."""
-        vectors, _ = self.encode(batch, self.embed(self.items(batch.inputs)), None)
+        """[B, d], whose products with `item_vectors()` are the scores."""
+        vectors, _ = self.encode(batch, self._marked(batch, self.item_vectors(batch.inputs)), None)
         return self._query(vectors)
 
-    def forward(self, labelled: tuple[Batch, Tensor], step: Step) -> Tensor:
+    def forward(self, labelled: tuple[Any, ...], step: Step) -> Tensor:
         """The summed loss (eq. 22-23). Each row of the table is looked up once, as `Stepper` asks."""
-        batch, answers = labelled
+        batch, answers, *weights = labelled
         negatives, log_chance = (tensor.to(batch.inputs.device) for tensor in self._draw(step.random))
         wanted = [batch.inputs, answers, negatives]
         rows, place = torch.cat(wanted).unique(return_inverse=True)
-        embedded = self.embed(self.items(rows)).index_select(0, place)
+        embedded = self._encoded(rows, step.random).index_select(0, place)
         inputs, targets, others = embedded.split([len(part) for part in wanted])
-        vectors, extra = self.encode(batch, dropout(inputs, self.config.dropout), step)
+        vectors, extra = self.encode(batch, dropout(self._marked(batch, inputs), self.config.dropout), step)
         queries = self._query(vectors)
         column = torch.searchsorted(negatives, answers).clamp_(max=len(negatives) - 1)
         rest = _LogSumExp.apply(
             queries, pad_rows(others), pad_rows(-log_chance, -1e4), column, negatives[column] == answers
         )
-        return F.softplus(rest - (queries * targets).sum(-1)).sum() + extra
+        losses = F.softplus(rest - (queries * targets).sum(-1))
+        return (losses * weights[0] if weights else losses).sum() + extra
+
+    def _encoded(self, items: Tensor, random: np.random.Generator | None = None) -> Tensor:
+        """In a step, a hash decides which items go without their id, so all workers drop the same."""
+        ids = self.items(items)
+        if self.content is None:
+            return self.embed(ids)
+        if random:
+            draws = ((items + int(random.integers(2**30))) * (int(random.integers(2**30, 2**31)) | 1) >> 16) % 1024
+            ids = ids * (draws >= 1024 * self.config.id_dropout * self.content.telling[items])[:, None]
+        return self.embed(ids + self.content(items))
+
+    def _all_encoded(self) -> Tensor:
+        table = torch.empty_like(self.items.weight)
+        for items in torch.arange(len(table), device=table.device).split(65_536):
+            table[items] = self._encoded(items)
+        return table
+
+    def _marked(self, batch: Batch, inputs: Tensor) -> Tensor:
+        return inputs if self.marks is None or batch.marks is None else self.marks(inputs, batch.marks)
 
     def _query(self, vectors: Tensor) -> Tensor:
         vectors = vectors.float()
@@ -121,13 +180,13 @@ class Network(nn.Module, ABC):
 
     def _draw(self, random: np.random.Generator) -> tuple[Tensor, Tensor]:
         """Sorted, distinct negatives, and the log of each one's chance of being among them."""
-        items, draws = self.items.num_embeddings, self.config.negatives
-        if not 0 < draws < items:
-            return torch.arange(items), torch.zeros(items)
+        draws = self.config.negatives
+        if not 0 < draws < len(self._drawable):
+            return torch.from_numpy(self._drawable), torch.zeros(len(self._drawable))
         drawn = np.searchsorted(self._cumulative, np.sort(random.random(draws)))
-        drawn = np.unique(np.minimum(drawn, items - 1))
+        drawn = np.unique(np.minimum(drawn, len(self._drawable) - 1))
         chance = -np.expm1(draws * np.log1p(-self._chance[drawn]))
-        return torch.from_numpy(drawn), torch.from_numpy(np.log(chance).astype(np.float32))
+        return torch.from_numpy(self._drawable[drawn]), torch.from_numpy(np.log(chance).astype(np.float32))
 
 
 class _LogSumExp(torch.autograd.Function):

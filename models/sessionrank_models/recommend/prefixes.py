@@ -1,12 +1,13 @@
 """Session prefixes: what every recommender is asked about."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from sessionrank_models.arrays import Array, Ragged, offsets_of, ranges
+from sessionrank_models.recommend.marks import EARLIER
 
 MAX_CLICKS = 200
 """Ranking reads no further back than this, and the index keeps no more of a session."""
@@ -19,10 +20,15 @@ class Prefixes:
     clicks: Array
     start: Array
     end: Array
+    marks: Array | None = None
+    """[clicks, 3], for a model that reads them. See `marks.py`."""
 
     @classmethod
-    def whole(cls, sessions: Ragged) -> Self:
-        return cls(sessions.values, sessions.offsets[:-1], sessions.offsets[1:])
+    def whole(cls, sessions: Ragged, marks: Array | None = None) -> Self:
+        """Without their unknown items (-1)."""
+        known = sessions.values >= 0
+        offsets = offsets_of(known)[sessions.offsets]
+        return cls(sessions.values[known], offsets[:-1], offsets[1:], None if marks is None else marks[known])
 
     @classmethod
     def concat(cls, parts: Sequence["Prefixes"]) -> Self:
@@ -31,6 +37,7 @@ class Prefixes:
             np.concatenate([part.clicks for part in parts]),
             np.concatenate([part.start + shift for part, shift in zip(parts, shifts, strict=False)]),
             np.concatenate([part.end + shift for part, shift in zip(parts, shifts, strict=False)]),
+            np.concatenate(marks) if (marks := [part.marks for part in parts if part.marks is not None]) else None,
         )
 
     def __len__(self) -> int:
@@ -41,13 +48,22 @@ class Prefixes:
         return self.end - self.start
 
     def take(self, rows: Array | slice) -> "Prefixes":
-        return Prefixes(self.clicks, self.start[rows], self.end[rows])
+        return Prefixes(self.clicks, self.start[rows], self.end[rows], self.marks)
 
     def rows(self) -> Ragged:
         return Ragged.from_lengths(self.lengths, self.clicks[ranges(self.start, self.lengths)])
 
     def last(self, clicks: int) -> "Prefixes":
-        return Prefixes(self.clicks, np.maximum(self.start, self.end - clicks), self.end)
+        return Prefixes(self.clicks, np.maximum(self.start, self.end - clicks), self.end, self.marks)
+
+    def click_marks(self) -> Array:
+        """Those of `rows().values`."""
+        assert self.marks is not None
+        return self.marks[ranges(self.start, self.lengths)]
+
+    def this_session(self) -> Ragged:
+        """`rows()` without the clicks of earlier sessions."""
+        return self.rows() if self.marks is None else self.rows().keep(self.click_marks()[:, EARLIER] == 0)
 
 
 @dataclass(frozen=True)
@@ -60,23 +76,28 @@ class Examples:
     session: Array
     position: Array
     """How many clicks came before the target, unknown items included."""
+    events: Array
+    """The target's type, from 1, or 0."""
 
     @classmethod
-    def of(cls, sessions: Ragged, first_target: Array | int = 1) -> Self:
+    def of(
+        cls, sessions: Ragged, first_target: Array | int = 1, marks: Array | None = None, events: Array | None = None
+    ) -> Self:
         """Every click from `first_target` on is a target. Unknown items (-1) are left out of prefixes."""
         counts = np.maximum(sessions.lengths - first_target, 0)
         at = ranges(sessions.offsets[:-1] + first_target, counts)
         session = np.repeat(np.arange(len(sessions)), counts)
-        known = sessions.values >= 0
-        known_before, start = offsets_of(known), sessions.offsets[session]
-        prefixes = Prefixes(sessions.values[known], known_before[start], known_before[at])
-        return cls(prefixes, sessions.values[at], session, at - start)
+        known_before, start = offsets_of(sessions.values >= 0), sessions.offsets[session]
+        prefixes = replace(Prefixes.whole(sessions, marks), start=known_before[start], end=known_before[at])
+        types = np.zeros(len(at), np.int32) if events is None else events[at]
+        return cls(prefixes, sessions.values[at], session, at - start, types)
 
     def __len__(self) -> int:
         return len(self.targets)
 
     def take(self, rows: Array | slice) -> "Examples":
-        return Examples(self.prefixes.take(rows), self.targets[rows], self.session[rows], self.position[rows])
+        columns = (self.targets, self.session, self.position, self.events)
+        return Examples(self.prefixes.take(rows), *(column[rows] for column in columns))
 
     def learnable(self) -> "Examples":
         """Those with a known target and a known item before it."""

@@ -13,11 +13,14 @@ from sessionrank_models.config import ModelConfig
 from sessionrank_models.recommend import baselines
 from sessionrank_models.recommend.baselines import SessionKnnConfig
 from sessionrank_models.recommend.catalogue import Catalogue, VectorScores
-from sessionrank_models.recommend.features import Shortlist, item_statistics
+from sessionrank_models.recommend.content import Content
+from sessionrank_models.recommend.features import FORMAT_1
 from sessionrank_models.recommend.index import SessionIndex
+from sessionrank_models.recommend.marks import Signals
 from sessionrank_models.recommend.network import Network
 from sessionrank_models.recommend.prefixes import MAX_CLICKS, Prefixes
-from sessionrank_models.recommend.scores import Popularity, RerankedScores, Scores
+from sessionrank_models.recommend.scores import JoinedScores, Popularity, RerankedScores, Scores, UnseenFirst
+from sessionrank_models.recommend.shortlist import Shortlist, Shortlister
 from sessionrank_models.rerank.config import ShortlistConfig
 from sessionrank_models.rerank.elm import Elm
 
@@ -35,6 +38,10 @@ class Recommender:
     network: Network | None
     shortlist: ShortlistConfig = field(default_factory=ShortlistConfig)
     elm: Elm | None = None
+    content: Content | None = None
+    signals: Signals = field(default_factory=Signals)
+    listed: Array | None = None
+    """The items that the network and the text may put forward, if not all."""
 
     @property
     def systems(self) -> tuple[str, ...]:
@@ -49,20 +56,25 @@ class Recommender:
         return self.config if isinstance(self.config, SessionKnnConfig) else SessionKnnConfig()
 
     @cached_property
-    def statistics(self) -> Array:
-        return item_statistics(self.index, self.counts)
-
-    @cached_property
-    def unit_vectors(self) -> Array:
-        if self.network is None:
-            return np.empty((len(self.counts), 0), np.float32)
-        vectors = self.catalogue.vectors
-        return vectors if self.network.config.similarity == "cosine" else F.normalize(torch.from_numpy(vectors)).numpy()
-
-    @cached_property
-    def catalogue(self) -> Catalogue:
+    def catalogues(self) -> list[Catalogue]:
+        """The network's items. With an item table, the cold ones are a second catalogue."""
         assert self.network is not None
-        return Catalogue(self.network.embed(self.network.items.weight.detach()))
+        vectors, items = (
+            self.network.item_vectors(),
+            np.arange(len(self.counts)) if self.listed is None else self.listed,
+        )
+        if self.content is None or not (cold := self.counts[items] == 0).any():
+            return [Catalogue(vectors, self.listed)]
+        return [Catalogue(vectors, items[~cold]), Catalogue(vectors, items[cold])]
+
+    @cached_property
+    def shortlister(self) -> Shortlister:
+        vectors = self.catalogues[0].vectors if self.network else np.empty((len(self.counts), 0), np.float32)
+        if self.network and self.network.config.similarity != "cosine":
+            vectors = F.normalize(torch.from_numpy(vectors)).numpy()
+        return Shortlister(
+            self.shortlist, self.index, self.counts, self.popularity, vectors, self.content, self.signals, self.listed
+        )
 
     def chunks(self, prefixes: Prefixes) -> Iterator[tuple[Array, "Ranking"]]:
         """The rows of some prefixes at a time, and their scores."""
@@ -106,26 +118,30 @@ class Ranking:
 
     @cached_property
     def first_stage(self) -> Scores:
+        return self._parts[0] if len(self._parts) == 1 else JoinedScores(self._parts)
+
+    @cached_property
+    def _parts(self) -> Sequence[Scores]:
+        """The first stage, on each catalogue."""
         model = self.recommender
         if model.network is None:
-            return self[model.config.name]
+            return [self[model.config.name]]
         spec, device = model.network.config.inputs, model.network.items.weight.device
         batch = spec.batch(spec.prepare(self.prefixes, model.index), model.index, device)
         with torch.inference_mode():
-            queries = model.network.queries(batch)
-        return VectorScores(queries.cpu().numpy(), model.catalogue)
+            queries = model.network.queries(batch).cpu().numpy()
+        parts = [VectorScores(queries, catalogue) for catalogue in model.catalogues]
+        return parts if model.signals.repeats else [UnseenFirst(part, self.prefixes.this_session()) for part in parts]
 
     @cached_property
     def shortlist(self) -> Shortlist:
-        model = self.recommender
-        return Shortlist.build(
-            self.prefixes, self.first_stage, self.session_knn,
-            model.index, model.statistics, model.unit_vectors, model.shortlist,
-        )  # fmt: skip
+        warm, cold = (*self._parts, None)[:2]
+        assert warm
+        return self.recommender.shortlister(self.prefixes, warm, cold, self.session_knn)
 
     @cached_property
     def two_stage(self) -> Scores:
         model, shortlist = self.recommender, self.shortlist
         assert model.elm is not None
-        scores = model.elm.scores(shortlist.lists)
+        scores = model.elm.scores(shortlist.lists(model.elm.features or FORMAT_1))
         return RerankedScores(shortlist.items, scores, self.first_stage, shortlist.first_best, model.popularity)

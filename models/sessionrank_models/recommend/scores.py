@@ -1,6 +1,7 @@
 """Scores of the whole catalogue for some prefixes. Every system answers in this form."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -70,6 +71,44 @@ class RerankedScores(Scores):
         found = self.shortlist.find(items)
         ceiling = np.minimum.reduceat(self.values, self.shortlist.offsets[:-1]) - 1 - self.first_best
         return np.where(found < 0, ceiling[items.rows] + self.first_stage.at(items), self.values[found])
+
+
+@dataclass(frozen=True)
+class JoinedScores(Scores):
+    """Parts that score every item alike, and each list items of their own."""
+
+    parts: Sequence[Scores]
+
+    def top(self, k: int) -> tuple[Array, Array]:
+        items, scores = zip(*(part.top(k) for part in self.parts), strict=True)
+        return _best(np.hstack(items), np.hstack(scores), k)
+
+    def at(self, items: Ragged) -> Array:
+        return self.parts[0].at(items)
+
+
+@dataclass(frozen=True)
+class UnseenFirst(Scores):
+    """The same scores, with each prefix's `seen` items far behind."""
+
+    scores: Scores
+    seen: Ragged
+
+    def top(self, k: int) -> tuple[Array, Array]:
+        items, scores = self.scores.top(k + int(self.seen.lengths.max()))
+        return _best(items, scores - self._penalty(Ragged.of_matrix(items)).reshape(items.shape), k)
+
+    def at(self, items: Ragged) -> Array:
+        return np.asarray(self.scores.at(items) - self._penalty(items))
+
+    def _penalty(self, items: Ragged) -> Array:
+        return np.asarray(100.0 * (self.seen.find(items) >= 0))
+
+
+def _best(items: Array, scores: Array, k: int) -> tuple[Array, Array]:
+    """Among equal scores the larger number wins, as everywhere."""
+    order = np.lexsort((-items, -scores))[:, :k]
+    return np.take_along_axis(items, order, 1), np.take_along_axis(scores, order, 1)
 
 
 @kernel()

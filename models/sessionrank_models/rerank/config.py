@@ -35,3 +35,11 @@ class ShortlistConfig(Config):
     """Candidates from the top of session kNN."""
     from_session: int = Field(30, ge=0, le=1000)
     """Candidates from the session's own latest items."""
+    from_walks: int = Field(40, ge=0, le=1000)
+    """Candidates within two steps of the session's items, where a step joins items that past sessions held together."""
+    from_categories: int = Field(20, ge=0, le=1000)
+    """With an item table: candidates from the recent best sellers of the session's categories."""
+    from_text: int = Field(20, ge=0, le=1000)
+    """With an item table: candidates whose text is nearest to that of the session's items."""
+    from_cold: int = Field(20, ge=0, le=1000)
+    """With an item table: the first stage's best candidates among the items that no training session holds."""

@@ -3,7 +3,7 @@
 Shapes: R rows, F features, N hidden nodes, M embedding dimensions, D columns of the design matrix.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
@@ -50,14 +50,16 @@ class Elm:
     context_bias: Tensor  # [M]
     output: Tensor  # [D]
     value_output: Tensor  # [D + 1] uncentred weights and an intercept, where ratings are predicted
+    features: tuple[str, ...] = ()
+    """The names of its F features, where the task has names for them."""
 
     def tensors(self) -> dict[str, Tensor]:
-        return {name: value for name, value in vars(self).items() if name != "config"}
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
 
     def standardised(self, lists: Lists) -> Lists:
         """A missing value becomes the mean."""
         values = squashed(lists.features).sub_(self.mean).mul_(self.precision).nan_to_num_(0.0)
-        return Lists(lists.offsets, values.clamp_(-_MOST_DEVIATIONS, _MOST_DEVIATIONS).numpy(), lists.labels)
+        return replace(lists, features=values.clamp_(-_MOST_DEVIATIONS, _MOST_DEVIATIONS).numpy())
 
     def hidden(self, x: Tensor) -> Tensor:
         sums = torch.addmm(self.hidden_bias, x, self.hidden_weights)

@@ -34,7 +34,7 @@ def fit_elm(blocks: Blocks, config: ElmConfig, seed: int = 0, values: bool = Fal
     varies = deviation > 1e-6 * np.abs(mean) + 1e-30
     precision = np.divide(1, deviation, out=np.zeros_like(mean), where=varies)
     nothing = torch.empty(0)
-    elm = Elm(config, _single(mean), _single(precision), *_hidden_layer(varies, config, random), *[nothing] * 5)
+    elm = Elm(config, _single(mean), _single(precision), *_hidden_layer(varies, config, random), *(nothing,) * 5)
     blocks = blocks.map(partial(_by_pieces, elm.standardised))
 
     if config.context:
@@ -130,7 +130,8 @@ def _centred(lists: Lists, z: Tensor, weights: Array, rows: Array | slice = slic
 def _centred_sums(lists: Lists, z: Tensor) -> Sums:
     """Only differences within a list matter to its order, so each list's mean is taken out."""
     centred = _centred(lists, z, lists.spread(1 / lists.lengths))
-    return _gram(centred), _gram(centred, _single(lists.labels))
+    weighted = centred if lists.weights is None else centred * _single(lists.row_weights)[:, None]
+    return _gram(weighted, centred), _gram(weighted, _single(lists.labels))
 
 
 def _uncentred_sums(lists: Lists, z: Tensor) -> Sums:
@@ -149,7 +150,11 @@ def _softmax(lists: Lists, scores: Array) -> tuple[Array, Array, Array]:
     shifted = scores.astype(np.float64) - lists.spread(np.maximum.reduceat(scores, lists.offsets[:-1]))
     weights = np.exp(shifted)
     sums = lists.spread(lists.total(weights))
-    return np.array((shares * (np.log(sums) - shifted)).sum()), weights / sums * (totals > 0), shares
+    return (
+        np.array((lists.row_weights * shares * (np.log(sums) - shifted)).sum()),
+        weights / sums * (totals > 0),
+        shares,
+    )
 
 
 def _scale_losses(lists: Lists, z: Tensor, output: Tensor) -> Sums:
@@ -168,8 +173,8 @@ def _newton_sums(lists: Lists, z: Tensor, output: Tensor, draws: int) -> Sums:
     if draws:
         weights = np.diff(np.floor(np.cumsum(weights) * draws + 0.5), prepend=0) / draws
     rows = np.flatnonzero(weights)
-    weighted = _centred(lists, z, softmax, rows) * _single(np.sqrt(weights[rows]))[:, None]
-    return loss, (_single(softmax - shares) @ z).double().numpy(), _gram(weighted)
+    weighted = _centred(lists, z, softmax, rows) * _single(np.sqrt((weights * lists.row_weights)[rows]))[:, None]
+    return loss, (_single((softmax - shares) * lists.row_weights) @ z).double().numpy(), _gram(weighted)
 
 
 def _refine(

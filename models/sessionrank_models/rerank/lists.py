@@ -22,11 +22,15 @@ class Lists:
     """[rows, features], float32. NaN is a missing value."""
     labels: Array
     """[rows]: grades from 0, or ratings."""
+    weights: Array | None = None
+    """[lists]: how much each counts in a fit, if not the same."""
 
     @classmethod
     def concat(cls, parts: Sequence["Lists"]) -> Self:
         offsets = offsets_of(np.concatenate([part.lengths for part in parts]))
-        return cls(offsets, np.concatenate([p.features for p in parts]), np.concatenate([p.labels for p in parts]))
+        features, labels = np.concatenate([p.features for p in parts]), np.concatenate([p.labels for p in parts])
+        weights = [part.weights for part in parts if part.weights is not None]
+        return cls(offsets, features, labels, np.concatenate(weights) if weights else None)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -61,7 +65,7 @@ class Lists:
 
     def take(self, lists: Array) -> "Lists":
         rows = ranges(self.offsets[lists], self.lengths[lists])
-        return Lists(offsets_of(self.lengths[lists]), self.features[rows], self.labels[rows])
+        return Lists(offsets_of(self.lengths[lists]), self.features[rows], self.labels[rows], self._weights(lists))
 
     def order(self, scores: Array) -> Array:
         """The rows, with each list's best first. Ties keep their order."""
@@ -75,7 +79,15 @@ class Lists:
         bounds = np.searchsorted(self.offsets, [*range(0, len(self.labels), rows), len(self.labels)])
         for first, stop in pairwise(np.unique(bounds)):
             low, high = self.offsets[first], self.offsets[stop]
-            yield Lists(self.offsets[first : stop + 1] - low, self.features[low:high], self.labels[low:high])
+            offsets, weights = self.offsets[first : stop + 1] - low, self._weights(slice(first, stop))
+            yield Lists(offsets, self.features[low:high], self.labels[low:high], weights)
+
+    @property
+    def row_weights(self) -> Array:
+        return np.ones(len(self.labels)) if self.weights is None else self.spread(self.weights)
+
+    def _weights(self, lists: Array | slice) -> Array | None:
+        return None if self.weights is None else self.weights[lists]
 
 
 class Blocks(Protocol):

@@ -33,16 +33,18 @@ def run(
     overrides: settings.Overrides = (),
     *,
     data: Table | storage.PathLike | None = None,
+    items: Table | storage.PathLike | None = None,
     quiet: bool = False,
 ) -> Run:
     """Prepare, train, evaluate and save. Called again with the same job and folder, it resumes.
 
-    `data` is `data.path`. It, and any path among `overrides`, may be a table in memory.
+    `data` is `data.path` and `items` is `data.items`. They, and any path among `overrides`, may be a table in memory.
     """
     if out is None:
         raise SessionRankError("run needs out=, the folder for the run")
     started, logger, path = time.perf_counter(), Logger(quiet), storage.reach(out)
-    checked = _with_tables(job, settings.dotted(overrides) | ({} if data is None else {"data.path": data}), path)
+    given = {key: value for key, value in (("data.path", data), ("data.items", items)) if value is not None}
+    checked = _with_tables(job, settings.dotted(overrides) | given, path)
     with claim(path, checked, check_job(checked)) as folder:
         is_finished = folder.metrics.exists()
         with logger.recording(folder.path, checked, get_task(checked.task).METRIC, is_finished):

@@ -49,7 +49,7 @@ def submit(
 
 def _with_uploads(job: Job, folder: Path, logger: Logger) -> Job:
     values = dict(settings.flattened(job.model_dump(mode="json")))
-    local = {key: values[key] for key in (*settings.PATH_KEYS, settings.NAME_OR_FOLDER) if values.get(key)}
+    local = {key: values[key] for key in (*settings.PATH_KEYS, *settings.NAMES_OR_FOLDERS) if values.get(key)}
     local = {key: path for key, path in local.items() if Path(path).is_absolute()}
     if "data.cache" in local:
         raise SessionRankError(f"the cluster cannot see data.cache={local['data.cache']}; put it on S3")

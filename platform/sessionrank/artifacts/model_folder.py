@@ -9,7 +9,8 @@ from typing import Any
 from sessionrank import storage
 from sessionrank.errors import SessionRankError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 2 may have an item table and marks, and its ELM names its features."""
 MANIFEST = "model.json"
 WEIGHTS = "weights.safetensors"
 ELM = "elm.safetensors"

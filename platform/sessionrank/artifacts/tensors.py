@@ -60,9 +60,13 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
 
 def save_elm(path: Path, elm: Elm, checked: bool = True) -> None:
     tensors = {name: tensor.clone() for name, tensor in elm.tensors().items()}
-    save_tensors(path, tensors, {"config": elm.config.model_dump_json(include=set(ElmConfig.model_fields))}, checked)
+    config = elm.config.model_dump(mode="json", include=set(ElmConfig.model_fields))
+    # One entry, since safetensors writes several in an order that differs from run to run.
+    save_tensors(path, tensors, {"config": json.dumps(config | {"features": elm.features})}, checked)
 
 
 def load_elm(path: Path) -> Elm:
     tensors, metadata = load_tensors(path)
-    return Elm(ElmConfig.model_validate_json(metadata["config"]), **tensors)
+    config = json.loads(metadata["config"])
+    features = tuple(config.pop("features", ()))
+    return Elm(ElmConfig.model_validate(config), **tensors, features=features)

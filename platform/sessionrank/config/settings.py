@@ -18,8 +18,16 @@ from pydantic import BaseModel, ValidationError
 from sessionrank.errors import SessionRankError
 from sessionrank.storage import is_remote, path_of
 
-PATH_KEYS = ("data.path", "data.validation_path", "data.test_path", "data.qrels", "data.cache", "train.init_from")
-NAME_OR_FOLDER = "model.encoder"
+PATH_KEYS = (
+    "data.path",
+    "data.validation_path",
+    "data.test_path",
+    "data.qrels",
+    "data.items",
+    "data.cache",
+    "train.init_from",
+)
+NAMES_OR_FOLDERS = ("model.encoder", "data.text_encoder")
 MAX_FILE_BYTES = 1 << 20
 
 Settings = dict[str, Any]
@@ -88,12 +96,12 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Settings:
 
 def with_absolute_paths(settings: Mapping[str, Any], base: Path) -> Settings:
     result = dict(settings)
-    for name in (*PATH_KEYS, NAME_OR_FOLDER):
+    for name in (*PATH_KEYS, *NAMES_OR_FOLDERS):
         section, _, key = name.partition(".")
         value = result[section].get(key) if isinstance(result.get(section), Mapping) else None
         if isinstance(value, str | Path):
             path = path_of(value if is_remote(value) or str(value).startswith(("~", "/")) else base / str(value))
-            if name != NAME_OR_FOLDER or is_remote(path) or os.path.isdir(path):  # noqa: PTH112  (Path's raises for a long name)
+            if name in PATH_KEYS or is_remote(path) or os.path.isdir(path):  # noqa: PTH112  (Path's raises for a long name)
                 result[section] = {**result[section], key: str(path)}
     return result
 

@@ -89,9 +89,10 @@ class Cleaner:
     """The first and the last day of the log proper."""
     max_clicks: int | None
     paced: bool
+    typed: bool
 
     @classmethod
-    def of(cls, log: Log, tally: Tally) -> "Cleaner":
+    def of(cls, log: Log, tally: Tally, typed: bool = False) -> "Cleaner":
         options, dated = log.files[0].options, log.clock is not None and log.clock.dated
         session = log.files[0].roles.session
         histories = log.format == "pickle" or (len(session) == 1 and named(session, USUAL_NAMES["user"]))
@@ -103,6 +104,7 @@ class Cleaner:
             period(tally.days) if options.drop_stray_times and dated else None,
             max_clicks if options.drop_crawlers else None,
             options.drop_crawlers and dated,
+            typed,
         )
 
     def sessions(self, events: pa.Table) -> tuple[pa.Table, Counter[str]]:
@@ -112,7 +114,7 @@ class Cleaner:
             days = events["time"].to_numpy() // DAY
             if not (within := (self.days[0] <= days) & (days <= self.days[1])).all():
                 events = events.filter(within)
-        sessions = build_sessions(events, self.gap, self.distinct)
+        sessions = build_sessions(events, self.gap, self.distinct, self.typed)
         clicks, crawlers = lengths(sessions["items"]), self._crawlers(sessions)
         counts += [len(events), int(clicks.sum()), int(clicks[~crawlers].sum())]
         left_out = dict(zip((STRAY_TIME, DUPLICATE, CRAWLER), (-np.diff(counts)).tolist(), strict=True))

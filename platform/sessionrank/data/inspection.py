@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from sessionrank.config.recommend import ClickData
 from sessionrank.data import parts
 from sessionrank.data.cleaning import Cleaner, Tally
+from sessionrank.data.items.table import known_share, read_items
 from sessionrank.data.logs import Log
 from sessionrank.data.tables.nesting import lengths
 from sessionrank.errors import SessionRankError
@@ -31,6 +32,7 @@ def inspect_log(path: str, data: ClickData) -> dict[str, Any]:
     log, (sessions, tally, complete) = logs["train"], read["train"]
     clicks, times, source = lengths(sessions["items"]), pc.list_flatten(sessions["times"]), log.files[0].source
     longest = np.argsort(-clicks, kind="stable")[:PREVIEW]
+    items, table = pc.list_flatten(sessions["items"]).unique(), read_items(data) if data.items else None
     return {
         "format": log.format,
         "files": len(log.files),
@@ -39,13 +41,14 @@ def inspect_log(path: str, data: ClickData) -> dict[str, Any]:
         "complete": complete,
         "events": tally.events,
         "sessions": len(sessions),
-        "items": pc.count_distinct(pc.list_flatten(sessions["items"])).as_py(),
+        "items": len(items),
         "types": dict(tally.types.most_common(EVENT_TYPES)),
         "skipped": dict(tally.skipped),
         "duplicates": "left out" if data.drop_duplicates and log.tells_copies else "kept",
         "time": log.clock and {"format": log.clock.format, **_span(log, times)},
         "longest": dict(zip(sessions["session"].take(longest).to_pylist(), clicks[longest].tolist(), strict=True)),
-        "split": _split(data, logs, read) if all(whole for _, _, whole in read.values()) else None,
+        **({"item_table": table.summary | {"log_items_in_it": known_share(table.ids, items)}} if table else {}),
+        "split": _split(data, logs, read, table and table.ids) if all(whole for _, _, whole in read.values()) else None,
         "preview": sessions.select(["session", "items"]).slice(0, PREVIEW).to_pylist(),
     }
 
@@ -63,13 +66,15 @@ def _read(log: Log, every_type: bool) -> tuple[pa.Table, Tally, bool]:
     return sessions, tally, complete
 
 
-def _split(data: ClickData, logs: dict[str, Log], read: dict[str, tuple[pa.Table, Tally, bool]]) -> dict[str, Any]:
+def _split(
+    data: ClickData, logs: dict[str, Log], read: dict[str, tuple[pa.Table, Tally, bool]], listed: pa.Array | None
+) -> dict[str, Any]:
     """Each part's size and dates, what the split leaves out besides, or why a run would stop."""
     usable, found, skipped = {}, {}, Counter[str]()
     try:
         for name, (sessions, tally, _) in read.items():
             tally.check_loss(logs[name])
-            usable[name], unused = parts.with_examples(sessions)
+            usable[name], unused = parts.with_examples(parts.with_visitors(sessions))
             skipped += Counter({parts.NO_EXAMPLE: unused}) + (Counter() if name == "train" else tally.skipped)
             if not len(usable[name]):
                 raise parts.no_examples(logs[name].path)
@@ -87,16 +92,18 @@ def _split(data: ClickData, logs: dict[str, Log], read: dict[str, tuple[pa.Table
         report[name] = {"sessions": len(found[name]), "examples": int(parts.examples_of(found[name]).sum())}
         report[name] |= _span(logs.get(name, logs["train"]), pc.list_flatten(found[name]["times"]))
     if "test" in found:
-        report["test"]["unknown_share"] = _unknown_share(found.pop("test"), [*found.values()], data.min_item_count)
+        test, known = found.pop("test"), [*found.values()][-1 if data.split == "leave-one-out" else 0 :]
+        report["test"]["unknown_share"] = _unknown_share(test, known, data.min_item_count, listed)
     return report | {"skipped": dict(skipped)}
 
 
-def _unknown_share(test: pa.Table, known: list[pa.Table], min_count: int) -> float:
+def _unknown_share(test: pa.Table, known: list[pa.Table], min_count: int, listed: pa.Array | None) -> float:
     """The share of the test targets that a model of the training and validation parts cannot rank."""
     items, counts = pc.list_flatten(pa.concat_tables(known)["items"]).value_counts().flatten()
     firsts = offsets_of(lengths(test["items"]))[:-1] + test["first_target"].to_numpy()
     targets = pc.list_flatten(test["items"]).take(ranges(firsts, parts.examples_of(test)))
-    unknown = pc.invert(pc.is_in(targets, items.filter(pc.greater_equal(counts, min_count))))
+    ranked = pa.chunked_array([items.filter(pc.greater_equal(counts, min_count)), listed or items[:0]])
+    unknown = pc.invert(pc.is_in(targets, ranked))
     return float(round(pc.mean(unknown).as_py() or 0, 4))
 
 

@@ -10,7 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sessionrank.config.recommend import ClickData
+from sessionrank.data.history import LISTS
 from sessionrank.data.logs import Log, plan_log
+from sessionrank.data.logs.columns import USUAL_NAMES, named
 from sessionrank.data.tables.nesting import lengths
 from sessionrank.errors import SessionRankError
 from sessionrank_models.offsets import Array, offsets_of
@@ -31,11 +33,12 @@ class Outline:
     examples: Array
     """In a sample, each session counts for those that it stands for."""
     visitors: Array
+    every: int
 
     @classmethod
     def of(cls, lines: pa.Table, every: int = 1) -> "Outline":
         lines = lines.sort_by([("start", "ascending"), ("row", "ascending")])
-        return cls(keys_of(lines), lines["examples"].to_numpy() * np.int64(every), lines["visitor"].to_numpy())
+        return cls(keys_of(lines), lines["examples"].to_numpy() * np.int64(every), lines["visitor"].to_numpy(), every)
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -51,23 +54,36 @@ class Part:
     until: int | None = None
     limits: Mapping[int, tuple[int, int, int]] = field(default_factory=dict)
     """For each visitor with too many examples: the start and row of the session at the limit, and its examples."""
+    held_back: int = 0
+    """In a leave-one-out split, how many of each session's last clicks belong to later parts."""
+    every: int = 0
+    """In such a split, the last click of every so-manieth session is a target. With 0, all clicks are."""
 
     def of(self, sessions: pa.Table) -> tuple[pa.Table, Counter[str]]:
         """These sessions, which `with_examples` gave, as the part has them, and the clicks that this costs."""
         times = pc.list_flatten(sessions["times"]).to_numpy()
         on_time = np.ones(len(times), bool) if self.until is None else times <= self.until
-        offsets = offsets_of(on_time)[offsets_of(lengths(sessions["times"]))]
-        clicks, items = np.diff(offsets), pc.list_flatten(sessions["items"]).combine_chunks().filter(on_time)
+        bounds, late = offsets_of(lengths(sessions["times"])), int((~on_time).sum())
+        for back in range(1, self.held_back + 1):
+            on_time[(bounds[1:] - back)[np.diff(bounds) > back]] = False
+        clicks = np.diff(offsets := offsets_of(on_time)[bounds])
         given = sessions["first_target"].to_numpy()
         first, visitors, keys = given.copy(), sessions["visitor"].to_numpy(), keys_of(sessions)
         for visitor, (start, row, allowed) in self.limits.items():
             earlier = (keys["start"] < start) | ((keys["start"] == start) & (keys["row"] < row))
             last = np.where(earlier, 0, np.where(keys["row"] == row, allowed, clicks))
             first = np.where(visitors == visitor, np.maximum(first, clicks - last), first)
+        left_out = +Counter({LATE: late, OVER_SHARE: int((first - given).sum())})
+        if self.every:
+            first = np.maximum(first, clicks - (np.arange(len(first)) % self.every == 0))
         columns = {"start": sessions["start"], "first_target": first.astype(np.int32)}
-        lists = {"items": items, "times": times[on_time]}
-        columns |= {name: pa.ListArray.from_arrays(offsets, values) for name, values in lists.items()}
-        return pa.table(columns), +Counter({LATE: int((~on_time).sum()), OVER_SHARE: int((first - given).sum())})
+        for name in sessions.column_names:
+            if name in LISTS:
+                values = pc.list_flatten(sessions[name]).combine_chunks()
+                columns[name] = pa.ListArray.from_arrays(offsets, values if on_time.all() else values.filter(on_time))
+            elif name.startswith("earlier_"):
+                columns[name] = sessions[name]
+        return pa.table(columns), left_out
 
 
 def examples_of(sessions: pa.Table) -> Array:
@@ -81,15 +97,21 @@ def keys_of(sessions: pa.Table) -> Array:
     return keys
 
 
-def with_examples(sessions: pa.Table) -> tuple[pa.Table, int]:
-    """The sessions that hold an example, and the clicks of the others. A `visitor` is a user, or else one session."""
-    examples = examples_of(sessions)
+def with_visitors(sessions: pa.Table) -> pa.Table:
+    """With their number of `examples`, and a `visitor`, which is a user or else one session."""
     users = sessions["user"].combine_chunks().dictionary_encode()
     hashes = pd.util.hash_array(users.dictionary.to_numpy(zero_copy_only=False), categorize=False).view(np.int64)
-    visitors = np.where(pc.equal(sessions["user"], ""), sessions["row"], hashes[users.indices.to_numpy()])
-    kept = sessions.drop_columns(["session", "user"]).append_column("visitor", pa.array(visitors))
-    kept = kept.append_column("examples", pa.array(examples)).filter(examples > 0)
-    return kept, int(lengths(sessions["items"])[examples == 0].sum())
+    has_user = pc.not_equal(sessions["user"], "")
+    visitors = np.where(has_user, hashes[users.indices.to_numpy()], sessions["row"])
+    columns = dict(zip(sessions.column_names, sessions.columns, strict=True))
+    columns |= {"visitor": visitors, "has_user": has_user, "examples": examples_of(sessions)}
+    return pa.table(columns).drop_columns(["session", "user"])
+
+
+def with_examples(sessions: pa.Table) -> tuple[pa.Table, int]:
+    """Those of `with_visitors` that hold an example, and the clicks of the others."""
+    examples = sessions["examples"].to_numpy()
+    return sessions.filter(examples > 0), int(lengths(sessions["items"])[examples == 0].sum())
 
 
 def no_examples(path: str) -> SessionRankError:
@@ -98,7 +120,11 @@ def no_examples(path: str) -> SessionRankError:
 
 def plan_logs(data: ClickData) -> dict[str, Log]:
     paths = {"train": data.path, "validation": data.validation_path, "test": data.test_path}
-    return {name: plan_log(path, data) for name, path in paths.items() if path}
+    logs = {name: plan_log(path, data) for name, path in paths.items() if path}
+    if data.history == "user" and not (roles := logs["train"].files[0].roles).user:
+        fix = "each session is a user's whole history already" if named(roles.session, USUAL_NAMES["user"]) else ""
+        raise SessionRankError(f"data.history=user needs a user column; {fix or 'set data.columns.user'}")
+    return logs
 
 
 def whole_part(name: str, outline: Outline, data: ClickData, until: int | None = None) -> Part:
@@ -110,6 +136,8 @@ def whole_part(name: str, outline: Outline, data: ClickData, until: int | None =
 def plan_parts(data: ClickData, outlines: Mapping[str, Outline], has_clock: bool) -> dict[str, list[Part]]:
     """The parts of each log, oldest first. `outlines` has `train`, and `validation` or `test` if the job gives them."""
     main = outlines["train"]
+    if data.split == "leave-one-out":
+        return {"train": _leaving_one_out(data, main)}
     share, total = _fair_total(main, data.max_visitor_share)
     wanted = {
         "test": total * data.test_fraction,
@@ -138,6 +166,17 @@ def plan_parts(data: ClickData, outlines: Mapping[str, Outline], has_clock: bool
             until = start if until is None else min(start, until)
     parts["train"].insert(0, Part("train", 0, stop, until))
     return parts
+
+
+def _leaving_one_out(data: ClickData, outline: Outline) -> list[Part]:
+    """Every part has every session, up to its own target."""
+    tests, validates = bool(data.test_fraction), bool(data.validation_fraction)
+    every = -(-len(outline) * outline.every // data.validation_limit)
+    return [
+        Part("train", 0, len(outline), held_back=tests + validates),
+        *[Part("validation", 0, len(outline), held_back=tests, every=every)] * validates,
+        *[Part("test", 0, len(outline), every=1)] * tests,
+    ]
 
 
 def check_training_part(data: ClickData, examples: int, late: int) -> None:

@@ -1,7 +1,7 @@
 """A folder of prepared sessions, as its readers see it. Nothing here needs Ray."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -12,16 +12,19 @@ from sessionrank import storage
 from sessionrank.data.vocabulary import Vocabulary
 from sessionrank_models.arrays import Ragged
 from sessionrank_models.recommend.index import SessionIndex
+from sessionrank_models.recommend.marks import Signals
 
-INDEX = "index.arrow"
+INDEX, SIGNALS = "index.arrow", "signals.json"
 Period = Literal["train", "refresh"]
 """What a model may know: the training part, or that and the validation part."""
-PARTS_OF: dict[Period, tuple[str, ...]] = {"train": ("train",), "refresh": ("train", "validation")}
 
 
 @dataclass(frozen=True)
 class ClickShard:
-    """`NAME.arrow` holds the sessions (`start`, `first_target`, `items`), and `NAME.items.arrow` their items."""
+    """`NAME.arrow` holds the sessions, and `NAME.items.arrow` their items.
+
+    A session has `start`, `first_target` and `items`. It may have `times` and `events`, and `earlier_items` and so on.
+    """
 
     part: str
     name: str
@@ -30,6 +33,8 @@ class ClickShard:
     late_events: int
     first_time: int
     last_time: int
+    events: dict[str, int] = field(default_factory=dict)
+    """Its clicks of each type."""
 
 
 @dataclass(frozen=True)
@@ -44,15 +49,21 @@ class PreparedClicks:
     def shards(self, *parts: str) -> list[ClickShard]:
         return [ClickShard(**shard) for part in parts for shard in self.summary["shards"] if shard["part"] == part]
 
+    def learnt(self, period: Period) -> list[ClickShard]:
+        """The period's sessions. In a leave-one-out split, validation has those of training over again."""
+        if period == "refresh" and self.summary.get("leaves_one_out") and self.shards("validation"):
+            return self.shards("validation")
+        return self.shards("train", *["validation"] * (period == "refresh"))
+
     def sessions(self, shard: ClickShard) -> pa.Table:
         return storage.read_table(self.path / f"{shard.name}.arrow")
 
-    def items(self, *parts: str) -> Iterator[Vocabulary]:
-        for shard in self.shards(*parts):
+    def items(self, period: Period) -> Iterator[Vocabulary]:
+        for shard in self.learnt(period):
             yield Vocabulary.from_table(storage.read_table(self.path / f"{shard.name}.items.arrow"))
 
     def last_time(self, period: Period) -> int | None:
-        return max(shard.last_time for shard in self.shards(*PARTS_OF[period])) if self.summary["has_clock"] else None
+        return max(shard.last_time for shard in self.learnt(period)) if self.summary["has_clock"] else None
 
     def vocabulary(self, period: Period) -> Vocabulary:
         return read_vocabulary(self.path / period)
@@ -61,14 +72,19 @@ class PreparedClicks:
         return read_index(self.path / period, len(self.vocabulary(period)))
 
 
-def write_catalogue(folder: Path, vocabulary: Vocabulary, sessions: Ragged) -> None:
-    """The two files that a model folder takes over from prepared data."""
+def write_catalogue(folder: Path, vocabulary: Vocabulary, sessions: Ragged, signals: Signals) -> None:
+    """Files that a model folder takes over from prepared data."""
+    storage.write_json(folder / SIGNALS, signals.model_dump(mode="json"))
     storage.write_table(folder / "items.arrow", vocabulary.to_table())
     storage.write_arrays(folder / INDEX, vars(sessions))
 
 
 def read_vocabulary(folder: Path) -> Vocabulary:
     return Vocabulary.from_table(storage.read_table(folder / "items.arrow"))
+
+
+def read_signals(folder: Path) -> Signals:
+    return Signals.model_validate(storage.read_json(folder / SIGNALS) if (folder / SIGNALS).exists() else {})
 
 
 def read_index(folder: Path, items: int) -> SessionIndex:

@@ -7,13 +7,14 @@ import pyarrow.compute as pc
 from sessionrank_models.offsets import Array
 
 
-def build_sessions(events: pa.Table, gap: int | None, distinct: bool = False) -> pa.Table:
+def build_sessions(events: pa.Table, gap: int | None, distinct: bool = False, typed: bool = False) -> pa.Table:
     """Group all the events of some session keys, given in any order, into one row a session.
 
     Events are ordered by (time, order, row) and sessions by (start, row). With a `gap` in nanoseconds the key
     is a user: a longer pause starts a new session, and the sessions are named `user#1`, `user#2` and so on.
     `first_target` is the index of the first click to predict: at least 1, and the length if there is none.
     `user` is the first that a session's events name. With `distinct`, only the first of equal events is kept.
+    With `typed` there are `events`, in lower case.
     """
     keys = events["session"].combine_chunks().dictionary_encode()
     key, time, order, row = keys.indices.to_numpy(), *(events[name].to_numpy() for name in ("time", "order", "row"))
@@ -52,6 +53,9 @@ def build_sessions(events: pa.Table, gap: int | None, distinct: bool = False) ->
             "first_target": (first(events["target"].to_numpy()[ordered] & ~opens) - starts).astype(np.int32),
         }
     )
+    if typed:
+        types = pc.utf8_lower(events["event"].combine_chunks()).take(ordered)
+        sessions = sessions.append_column("events", pa.ListArray.from_arrays(offsets, types))
     return sessions.sort_by([("start", "ascending"), ("row", "ascending")])
 
 

@@ -7,9 +7,9 @@ cross each shuffle in parcels, a few for each block, since Ray Data sorts whatev
 import pickle
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,20 @@ import ray.data
 
 from sessionrank import storage
 from sessionrank.data.cleaning import Cleaner, Tally
+from sessionrank.data.history import with_earlier
 from sessionrank.data.logs import EVENT_SCHEMA, Log, LogFile
-from sessionrank.data.parts import LATE, NO_EXAMPLE, Outline, Part, examples_of, keys_of, no_examples, with_examples
+from sessionrank.data.logs.events import MAX_EVENT_TYPES
+from sessionrank.data.parts import (
+    LATE,
+    NO_EXAMPLE,
+    Outline,
+    Part,
+    examples_of,
+    keys_of,
+    no_examples,
+    with_examples,
+    with_visitors,
+)
 from sessionrank.data.prepared import ClickShard
 from sessionrank.data.vocabulary import Vocabulary
 from sessionrank.runtime import datasets
@@ -36,6 +48,8 @@ PACKING = 4
 SAMPLED_SESSIONS = 2_000_000
 """About how many sessions, of five events each, the driver sees."""
 SHARD_EXAMPLES = 250_000
+HISTORY_BUCKETS = 4
+"""A session with its earlier clicks is larger, so there are this many times the buckets."""
 _PARCELS = pa.schema({"key": pa.int64(), "rows": pa.large_binary(), "counts": pa.binary()})
 """A parcel has the rows of one key, or the pickled counts of the task that made it, or both."""
 _LZ4 = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
@@ -43,11 +57,11 @@ _LZ4 = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 
 @dataclass(frozen=True)
 class Sessions:
-    """A log's sessions that hold an example."""
-
     parcels: ray.data.Dataset
+    """A log's sessions."""
     outline: Outline
     tally: Tally
+    buckets: int
 
 
 def bucket_count(files: Iterable[storage.PathLike], packing: int = 1) -> int:
@@ -61,15 +75,15 @@ def with_buckets(rows: pa.Table, buckets: int) -> pa.Table:
     return rows.append_column("bucket", pa.array((hashes % buckets).astype(np.int32)[keys.indices.to_numpy()]))
 
 
-def read_sessions(log: Log, every_type: bool) -> Sessions:
-    """`every_type` is whether the log must have all of `data.events`."""
+def read_sessions(log: Log, every_type: bool, typed: bool) -> Sessions:
+    """`every_type` is whether the log must have all of `data.events`, and `typed` whether types are kept."""
     packed = log.format == "parquet" or log.files[0].source.file.is_packed()
     buckets = bucket_count({file.path for file in log.files}, PACKING if packed else 1)
     events = datasets.Pieces.of(log.files).tables(partial(_read_file, buckets=buckets)).materialize()
     tally = sum(_counts(events), Tally())
     tally.check_events(log, every_type)
     every = -(-tally.events // (5 * SAMPLED_SESSIONS))
-    build = partial(_build_sessions, cleaner=Cleaner.of(log, tally), every=every)
+    build = partial(_build_sessions, cleaner=Cleaner.of(log, tally, typed), every=every)
     parcels = datasets.map_groups(events, "key", build).materialize()
     built = list(_counts(parcels))
     tally.leave_out(sum((left_out for left_out, _, _ in built), Counter()))
@@ -77,28 +91,43 @@ def read_sessions(log: Log, every_type: bool) -> Sessions:
     tally.skipped += Counter({NO_EXAMPLE: sum(unused for _, unused, _ in built)})
     if not len(lines := pa.concat_tables(lines for _, _, lines in built)):
         raise no_examples(log.path)
-    return Sessions(parcels, Outline.of(lines, every), tally)
+    return Sessions(parcels, Outline.of(lines, every), tally, buckets)
 
 
-def write_shards(sessions: Sessions, parts: Sequence[Part], folder: Path) -> tuple[list[ClickShard], Counter[str]]:
+def with_history(logs: Sequence[Sessions]) -> Sessions:
+    """The last log's sessions, each with its user's earlier clicks from all the logs."""
+    buckets = HISTORY_BUCKETS * sum(log.buckets for log in logs)
+    first, *others = (
+        log.parcels.map_batches(partial(_by_user, log=at, buckets=buckets), batch_size=None, batch_format="pyarrow")
+        for at, log in enumerate(logs)
+    )
+    by_user = first.union(*others) if others else first
+    parcels = datasets.map_groups(by_user, "key", partial(_add_earlier, log=len(logs) - 1))
+    return replace(logs[-1], parcels=parcels.materialize())
+
+
+def write_shards(
+    sessions: Sessions, parts: Sequence[Part], folder: Path, timed: bool
+) -> tuple[list[ClickShard], Counter[str]]:
     """Write `NAME.arrow` and `NAME.items.arrow` for each shard, and count the clicks that the parts leave out.
 
-    The parts must cover the outline, in order.
+    The parts must cover the outline in order, or each cover all of it. Only `timed` shards keep their clicks' times.
     """
-    plan: list[tuple[Part, str]] = []
+    plan: list[list[tuple[Part, str]]] = []
     firsts, before = [], offsets_of(sessions.outline.examples)
-    for part in parts:
-        low, high = before[[part.first, part.stop]]
+    for span, alike in groupby(parts, lambda part: [part.first, part.stop]):
+        (low, high), sharing = before[span], list(alike)
         count = max(-(-(high - low) // SHARD_EXAMPLES), min((high - low) // 2000, 4), 1)
         for number, (first, _) in enumerate(
             pairwise(np.unique(np.searchsorted(before, np.linspace(low, high, count + 1))))
         ):
-            plan.append((part, f"{part.name}-{number:05}"))
+            plan.append([(part, f"{part.name}-{number:05}") for part in sharing])
             firsts.append(first)
     assign = partial(_assign, firsts=sessions.outline.keys[firsts[1:]])
     assigned = sessions.parcels.map_batches(assign, batch_size=None, batch_format="pyarrow")
-    shards = datasets.map_groups(assigned, "key", partial(_write_shard, plan=plan, folder=folder))
-    written = [pickle.loads(row["counts"]) for row in sorted(shards.iter_rows(), key=lambda row: row["key"])]
+    shards = datasets.map_groups(assigned, "key", partial(_write_shard, plan=plan, folder=folder, timed=timed))
+    rows = sorted(shards.iter_rows(), key=lambda row: row["key"])
+    written = [each for row in rows for each in pickle.loads(row["counts"])]
     return [shard for shard, _ in written], sum((left_out for _, left_out in written), Counter())
 
 
@@ -137,26 +166,45 @@ def _read_file(file: LogFile, buckets: int) -> Iterator[pa.Table]:
 
 def _build_sessions(parcels: pa.Table, cleaner: Cleaner, every: int) -> pa.Table:
     sessions, left_out = cleaner.sessions(pa.concat_tables([EVENT_SCHEMA.empty_table(), *_rows(parcels)]))
-    sessions, unused = with_examples(sessions)
-    lines = sessions.select(["start", "row", "examples", "visitor"])
+    lines, unused = with_examples(sessions := with_visitors(sessions))
+    lines = lines.select(["start", "row", "examples", "visitor"])
     return _parcel(
         0, sessions, (left_out, unused, lines.filter(pd.util.hash_array(lines["row"].to_numpy()) % every == 0))
     )
 
 
-def _assign(parcels: pa.Table, firsts: Array) -> Iterator[pa.Table]:
+def _by_user(parcels: pa.Table, log: int, buckets: int) -> Iterator[pa.Table]:
     for sessions in _rows(parcels):
+        numbered = sessions.append_column("log", pa.array(np.full(len(sessions), log)))
+        yield _parcels(numbered, sessions["visitor"].to_numpy() % buckets)
+
+
+def _add_earlier(parcels: pa.Table, log: int) -> pa.Table:
+    sessions = with_earlier(pa.concat_tables(_rows(parcels)))
+    return _parcel(0, sessions.filter(pc.equal(sessions["log"], log)))
+
+
+def _assign(parcels: pa.Table, firsts: Array) -> Iterator[pa.Table]:
+    for sessions, _ in map(with_examples, _rows(parcels)):
         yield _parcels(sessions, np.searchsorted(firsts, keys_of(sessions), side="right"))
 
 
-def _write_shard(parcels: pa.Table, plan: Sequence[tuple[Part, str]], folder: Path) -> pa.Table:
-    number = parcels["key"][0].as_py()
-    part, name = plan[number]
-    shard, left_out = part.of(pa.concat_tables(_rows(parcels)).sort_by([("start", "ascending"), ("row", "ascending")]))
-    storage.write_table(folder / f"{name}.arrow", shard.drop_columns("times"))
-    items = Vocabulary.of_clicks(pc.list_flatten(shard["items"]).combine_chunks())
-    storage.write_table(folder / f"{name}.items.arrow", items.to_table())
-    last_time = int(pc.list_flatten(shard["times"]).to_numpy().max(initial=np.iinfo(np.int64).min))
-    examples, first_time = int(examples_of(shard).sum()), shard["start"][0].as_py()
-    summary = ClickShard(part.name, name, len(shard), examples, left_out[LATE], first_time, last_time)
-    return _parcel(number, None, (summary, left_out))
+def _write_shard(parcels: pa.Table, plan: Sequence[Sequence[tuple[Part, str]]], folder: Path, timed: bool) -> pa.Table:
+    number, written = parcels["key"][0].as_py(), []
+    sessions = pa.concat_tables(_rows(parcels)).sort_by([("start", "ascending"), ("row", "ascending")])
+    for part, name in plan[number]:
+        shard, left_out = part.of(sessions)
+        kept = [column for column in shard.column_names if timed or not column.endswith("times")]
+        storage.write_table(folder / f"{name}.arrow", shard.select(kept))
+        items = Vocabulary.of_clicks(pc.list_flatten(shard["items"]).combine_chunks())
+        storage.write_table(folder / f"{name}.items.arrow", items.to_table())
+        last_time = int(pc.list_flatten(shard["times"]).to_numpy().max(initial=np.iinfo(np.int64).min))
+        examples, first_time = int(examples_of(shard).sum()), shard["start"][0].as_py()
+        types = pc.list_flatten(shard["events"]).value_counts().to_pylist() if "events" in kept else []
+        events = Counter({each["values"]: each["counts"] for each in types if each["values"]})
+        summary = ClickShard(
+            part.name, name, len(shard), examples, left_out[LATE], first_time, last_time,
+            dict(events.most_common(MAX_EVENT_TYPES)),
+        )  # fmt: skip
+        written.append((summary, left_out))
+    return _parcel(number, None, written)

@@ -50,10 +50,13 @@ class Vocabulary:
     def _merged(cls, parts: list["Vocabulary"]) -> "Vocabulary":
         return cls.of_clicks(pa.concat_arrays([p.ids for p in parts]), np.concatenate([p.counts for p in parts]))
 
-    def grown(self, seen: "Vocabulary", min_count: int) -> "Vocabulary":
-        """These items and then the frequent ones of `seen`, all with the counts of `seen`."""
+    def grown(self, seen: "Vocabulary", min_count: int, listed: pa.Array | None = None) -> "Vocabulary":
+        """These items, the frequent ones of `seen` and all that an item table has `listed`, with `seen`'s counts."""
         joined = Vocabulary(self.ids, np.zeros_like(self.counts)).plus([seen])
         keep = (joined.counts >= min_count) | (np.arange(len(joined)) < len(self))
+        if listed is not None:
+            joined = joined.plus([Vocabulary(listed, np.zeros(len(listed), np.int64))])
+            keep = np.pad(keep, (0, len(joined) - len(keep))) | np.asarray(pc.is_in(joined.ids, listed))
         return Vocabulary(joined.ids.filter(keep), joined.counts[keep])
 
     def encode(self, sessions: pa.ChunkedArray) -> Ragged:

@@ -14,7 +14,7 @@ from sessionrank_models.arrays import Array
 RANKS = "test_ranks.arrow"
 """Of a click log, where an example's figures follow from the rank of its target."""
 VALUES = "test_values.arrow"
-_ABOUT_THE_EXAMPLE = ("session", "position", "known", "repeated", "popular")
+_ABOUT_THE_EXAMPLE = ("session", "position", "known", "repeated", "popular", "cold", "event")
 SAMPLES = 5
 
 

@@ -13,6 +13,7 @@ from sessionrank.evaluation.table import main_metrics, show
 
 REPORT = "report.html"
 _SYMBOLS = {"model.interest_weight": "λ", "model.contrastive_weight": "ω", "model.layers": "Depth"}
+_INPUTS = ("logs", "item_table")
 _SLICES = {
     "short": "Up to 5 clicks so far",
     "long": "More than 5 clicks",
@@ -20,6 +21,7 @@ _SLICES = {
     "new": "Target new to the session",
     "popular": "Target among the top fifth of items",
     "rare": "Rarer or unknown target",
+    "cold": "Target in no training session",
     "first": "A session's first query",
     "later": "Later queries",
 }
@@ -37,7 +39,8 @@ def write_report(folder: Path, metrics: Mapping[str, Any], job: Mapping[str, Any
         figures=figures,
         names=main_metrics(figures["systems"]["final"]) if part else [],
         reading={name: dict(flattened(log)) for name, log in data.get("logs", {}).items()},
-        parts={name: counts for name, counts in data.items() if name != "logs" and isinstance(counts, dict)},
+        parts={name: counts for name, counts in data.items() if name not in _INPUTS and isinstance(counts, dict)},
+        item_table=dict(flattened(data.get("item_table", {}))),
         learning=list(_learning_curves(metrics.get("training") or {})),
         tuning=list(_tuning_charts(metrics["tune"])) if metrics.get("tune") else [],
         slice_names=_SLICES,

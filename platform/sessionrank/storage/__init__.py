@@ -179,10 +179,14 @@ def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
     write_table(path, pa.table(columns, metadata={"shapes": shapes}))
 
 
-def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
+def read_arrays(path: Path, names: Iterable[str] | None = None) -> dict[str, NDArray[Any]]:
+    """All, or those of the `names` that it has."""
     table = read_table(path)
     shapes = json.loads(table.schema.metadata[b"shapes"])
-    return {name: table[name][0].values.to_numpy().reshape(shape).copy() for name, shape in shapes.items()}
+    wanted = {*(names or shapes)}
+    return {
+        name: table[name][0].values.to_numpy().reshape(shape).copy() for name, shape in shapes.items() if name in wanted
+    }
 
 
 def checksum(path: Path) -> str:

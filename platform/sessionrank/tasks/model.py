@@ -56,6 +56,7 @@ class Reply(TypedDict):
     model: str
     version: str
     unknown: NotRequired[list[str]]
+    unknown_events: NotRequired[list[str]]
     fallback: NotRequired[bool]
     suggestions: NotRequired[list[str]]
 

@@ -66,4 +66,4 @@ class TaskSubject(Subject):
         network, spec = self.network.eval(), self.config.inputs
         with torch.inference_mode():
             queries = network.queries(spec.batch(spec.prepare(prefixes, index, own), index, _CPU))
-            return np.asarray(queries @ network.embed(network.items.weight).T)
+            return np.asarray(queries @ network.item_vectors().T)

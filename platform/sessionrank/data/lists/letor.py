@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sessionrank.data.lists.labelled import Labelled, check_size
-from sessionrank.data.lists.numbers import to_numbers, to_single
 from sessionrank.data.tables.formats import is_columnar
 from sessionrank.data.tables.messages import show
+from sessionrank.data.tables.numbers import to_numbers, to_single
 from sessionrank.data.tables.streams import File
 from sessionrank.errors import SessionRankError
 from sessionrank.storage import path_of

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sessionrank.config.click_log import TableOptions
-from sessionrank.data.lists.numbers import to_numbers
 from sessionrank.data.tables.cells import as_text
 from sessionrank.data.tables.files import list_files
 from sessionrank.data.tables.messages import show
+from sessionrank.data.tables.numbers import to_numbers
 from sessionrank.data.tables.rows import filled_blocks, open_rows
 from sessionrank.data.tables.source import plain_name
 from sessionrank.data.tables.streams import File

@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 from sessionrank.config.list_table import ListColumns
 from sessionrank.data.lists.labelled import Labelled, check_size
 from sessionrank.data.lists.letor import ids_from_sizes, sizes_file
-from sessionrank.data.lists.numbers import to_numbers, to_single
 from sessionrank.data.logs.ids import EXACT, NULLS, exact_text
 from sessionrank.data.tables.cells import BRACKETED, as_lists, converted, mostly
 from sessionrank.data.tables.messages import show_all
 from sessionrank.data.tables.nesting import is_list, lengths
+from sessionrank.data.tables.numbers import to_numbers, to_single
 from sessionrank.data.tables.rows import filled_blocks, open_rows
 from sessionrank.data.tables.source import Source, plain_name
 from sessionrank.data.tables.streams import File

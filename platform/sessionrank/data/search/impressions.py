@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sessionrank.config.search_log import ImpressionColumns, SearchLogOptions
-from sessionrank.data.lists.numbers import to_numbers
 from sessionrank.data.logs.columns import USUAL_NAMES as CLICK_NAMES
 from sessionrank.data.logs.ids import EXACT, NULLS, exact_text
 from sessionrank.data.logs.times import choose_clock
 from sessionrank.data.search.records import Session, checking
 from sessionrank.data.tables.cells import as_text, converted
 from sessionrank.data.tables.messages import show, show_all
+from sessionrank.data.tables.numbers import to_numbers
 from sessionrank.data.tables.rows import filled_blocks, open_rows
 from sessionrank.data.tables.source import Source, plain_name
 from sessionrank.data.tables.streams import File

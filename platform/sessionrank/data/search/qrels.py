@@ -5,12 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from sessionrank.data.lists.numbers import to_numbers
 from sessionrank.data.search.impressions import USUAL_NAMES
 from sessionrank.data.search.records import Query, Session
 from sessionrank.data.tables.cells import as_text
 from sessionrank.data.tables.formats import is_columnar
 from sessionrank.data.tables.messages import show, show_all
+from sessionrank.data.tables.numbers import to_numbers
 from sessionrank.data.tables.rows import filled_blocks, open_rows
 from sessionrank.data.tables.source import plain_name
 from sessionrank.data.tables.streams import File

@@ -66,7 +66,7 @@ class Source:
         for block in self.blocks(self.names, Counter()):
             yield from zip(block.lines.tolist(), pa.table(block.columns).to_pylist(), strict=True)
 
-    def column(self, role: str, given: int | str) -> str:
+    def column(self, role: str, given: int | str, section: str = "data.columns") -> str:
         """The column that a job means by a position, a name, or the last part of a nested name."""
         names = self.names
         matches = (
@@ -77,7 +77,7 @@ class Source:
             or [name for name in names if "." in name and inner_name(name) == plain_name(given)]
         )
         if not matches:
-            raise SessionRankError(f"{self.file}: no column {show(given)} for data.columns.{role} ({self.choices})")
+            raise SessionRankError(f"{self.file}: no column {show(given)} for {section}.{role} ({self.choices})")
         if len(matches) > 1 or names.count(matches[0]) > 1:
             raise SessionRankError(f"{self.file}: several columns are named {show(matches[0])}; rename all but one")
         return matches[0]

@@ -7,9 +7,11 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from sessionrank.data.examples import examples_in
 from sessionrank.data.overlap import repeats_index
 from sessionrank.data.prepared import ClickShard, PreparedClicks, read_index, read_vocabulary
 from sessionrank.data.vocabulary import Vocabulary
+from sessionrank.tasks.recommend.ranker import ClickRanker
 from sessionrank_models.arrays import Array, Ragged
 from sessionrank_models.recommend.prefixes import Examples
 
@@ -25,9 +27,8 @@ class HeldOut:
     def sessions(self) -> pa.Table:
         return self.prepared.sessions(self.shard).take(self.rows)
 
-    def examples(self, vocabulary: Vocabulary) -> Examples:
-        sessions = self.sessions()
-        return Examples.of(vocabulary.encode(sessions["items"]), sessions["first_target"].to_numpy())
+    def examples(self, ranker: ClickRanker, learning: bool = False) -> Examples:
+        return examples_in(self.sessions(), ranker.vocabulary, ranker.signals, learning)
 
 
 @dataclass(frozen=True)

@@ -1,39 +1,39 @@
 """Next-item ranking, from a click log."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import pyarrow as pa
 
 from sessionrank import storage
 from sessionrank.artifacts.model_folder import WEIGHTS, ModelFolder
 from sessionrank.config.click_log import LogOptions
-from sessionrank.data.logs import plan_log
-from sessionrank.data.prepared import ClickShard, Period, PreparedClicks, read_vocabulary
-from sessionrank.data.vocabulary import Vocabulary
+from sessionrank.data.examples import examples_in
+from sessionrank.data.items.encoding import ENCODING
+from sessionrank.data.items.table import item_sources
+from sessionrank.data.parts import examples_of, plan_logs
+from sessionrank.data.prepared import ClickShard, Period, PreparedClicks
+from sessionrank.data.pretrained import encoder_files
+from sessionrank.data.tables.nesting import lengths
 from sessionrank.errors import SessionRankError
 from sessionrank.evaluation.metrics import CUTOFFS, rank_metrics, target_ranks
 from sessionrank.logger import Update
 from sessionrank.tasks.recommend.evaluation import ScoredClicks, rank_held_out
 from sessionrank.tasks.recommend.held_out import HeldOut, TrainingCoverage, held_out
 from sessionrank.tasks.recommend.ranker import ClickRanker
+from sessionrank.tasks.recommend.second_stage import fit_second_stage, fitting_and_judging
 from sessionrank.tasks.task import Fitted, Shards, Split, Task
-from sessionrank.training.blocks import BLOCK_ROWS, fit_on_pieces
 from sessionrank.training.examples import Builder
 from sessionrank.training.phases import Validator
 from sessionrank_models.arrays import Array
 from sessionrank_models.recommend.network import Network, NetworkConfig
-from sessionrank_models.recommend.prefixes import Examples
-from sessionrank_models.recommend.recommender import Recommender
-from sessionrank_models.rerank.lists import Lists
 
-REFRESH_SPAN = 3.0
+REFRESH_SPAN = 3
 """The refresh covers the validation period and earlier examples, this many times its size in all."""
-JUDGING_EVERY = 4
-"""Every fourth validation session judges the ELM that the others fit, so both parts span the whole period."""
 
 
 class RecommendTask(Task):
@@ -44,7 +44,13 @@ class RecommendTask(Task):
     MAY_REPEAT = False
 
     def input_files(self) -> dict[str, Sequence[storage.PathLike]]:
-        return {key: [file.path for file in plan_log(path, self.data).files] for key, path in self.data.paths.items()}
+        logs = zip(self.data.paths, plan_logs(self.data).values(), strict=True)
+        files: dict[str, Sequence[storage.PathLike]] = {key: [file.path for file in log.files] for key, log in logs}
+        if self.data.items:
+            files["data.items"] = [source.file.path for source in item_sources(self.data)]
+            if self.data.text_encoder != "auto" and (encoder := encoder_files(self.data.text_encoder)):
+                files["data.text_encoder"] = encoder
+        return files
 
     def check_warm_start(self, earlier: ModelFolder) -> None:
         config = self.job.model
@@ -54,6 +60,8 @@ class RecommendTask(Task):
             or WEIGHTS not in earlier.manifest["files"]
         ):
             raise SessionRankError("train.init_from needs a trained recommend network, in this job and in that model")
+        if ENCODING in earlier.manifest["files"] and not self.data.items:
+            raise SessionRankError(f"{earlier.path} was trained with an item table; set data.items")
         try:
             ClickRanker(config=config, weights=earlier.path / WEIGHTS, **ClickRanker.own_fields(earlier)).new_network()
         except RuntimeError:
@@ -69,7 +77,7 @@ class RecommendTask(Task):
     def prepare(self, folder: Path, earlier: ModelFolder | None) -> None:
         from sessionrank.data.preparation import prepare
 
-        prepare(self.data, read_vocabulary(earlier.path) if earlier else Vocabulary.empty(), folder)
+        prepare(self.data, earlier.path if earlier else None, folder)
 
     def open(self, folder: Path) -> dict[str, Shards]:
         self.prepared = PreparedClicks(folder)
@@ -88,7 +96,8 @@ class RecommendTask(Task):
             if (shards := self.prepared.shards(part))
         }
         items = len(self.prepared.vocabulary("refresh" if self.job.train.refresh else "train"))
-        return {"logs": self.prepared.summary["logs"], "items": items, **parts}
+        inputs = {key: value for key, value in self.prepared.summary.items() if key in ("logs", "item_table")}
+        return {**inputs, "items": items, **parts}
 
     def overlap(self, shards: Shards, learnt: Shards | ModelFolder) -> str | None:
         known = self._coverage(learnt)
@@ -98,7 +107,7 @@ class RecommendTask(Task):
     def without_seen(self, split: Split, earlier: ModelFolder) -> Split:
         known = self._coverage(earlier)
         fresh = (piece for piece in map(known.unseen, split.validation) if len(piece.rows))
-        return replace(split, validation=[piece for piece in fresh if len(piece.examples(known.vocabulary))])
+        return replace(split, validation=[piece for piece in fresh if examples_of(piece.sessions()).any()])
 
     def write_coverage(self, learnt: Shards, earlier: ModelFolder | None, folder: Path) -> dict[str, Any]:
         """The index and the time say what a model has seen."""
@@ -107,52 +116,68 @@ class RecommendTask(Task):
         return {"trained_until": max((time for time in times if time is not None), default=None)}
 
     def reading_keys(self) -> set[str]:
-        return set(LogOptions.model_fields)
+        return {*LogOptions.model_fields, "history", "use_times"}
 
     def first_stage(self, split: Split) -> ClickRanker:
-        return ClickRanker(config=self.job.model, catalogue=self.prepared.path / split.name, shortlist=self.job.rerank)
+        ranker = ClickRanker(
+            config=self.job.model, catalogue=self.prepared.path / split.name, shortlist=self.job.rerank
+        )
+        if not self.data.event_weights:
+            return ranker
+        types, shards = ("", *ranker.signals.events), self.prepared.shards("train")
+        worth = np.array([self.data.event_weights.get(name, 1.0) for name in types])
+        clicks = np.array([sum(shard.events.get(name, 0) for shard in shards) for name in types])
+        if not worth @ clicks:
+            raise SessionRankError("data.event_weights gives every training click the weight 0")
+        return replace(ranker, event_worth=tuple((worth * clicks.sum() / (worth @ clicks)).tolist()))
 
     def examples(self, ranker: ClickRanker, split: Split) -> tuple[Path, Sequence[Builder]]:
-        """Of all the training part, or of the latest sessions up to the end of validation."""
-        shards, builders, sessions = self.prepared.shards("train"), list[Builder](), 0
-        wanted = sum(shard.examples for shard in shards)
-        if split.name == "refresh":
-            shards += (validation := self.prepared.shards("validation"))
-            wanted = int(REFRESH_SPAN * sum(shard.examples for shard in validation))
+        """Of all the training part, or the latest up to the end of validation: with leave-one-out, each session's."""
+        shards, builders, sessions = self.prepared.learnt(cast(Period, split.name)), list[Builder](), 0
+        wanted, last = sum(shard.examples for shard in shards), None
+        if split.name == "refresh" and self.data.split == "leave-one-out":
+            wanted, last = REFRESH_SPAN * sum(shard.sessions for shard in shards), REFRESH_SPAN
+        elif split.name == "refresh":
+            wanted = REFRESH_SPAN * sum(shard.examples for shard in self.prepared.shards("validation"))
         name = f"examples-{storage.digest([repr(ranker.config.inputs), self.code_version, split.name, wanted])}"
         for shard in reversed(shards):
             sessions += shard.sessions
             if wanted > 0:
-                builders.insert(0, partial(_build, ranker, self.prepared, shard, min(wanted, shard.examples), sessions))
-                wanted -= shard.examples
+                builders.insert(0, partial(_build, ranker, self.prepared, shard, wanted, last, sessions))
+                wanted -= shard.sessions * last if last else shard.examples
         return self.prepared.path / name, builders
 
     def validator(self, ranker: ClickRanker, shards: Shards, rank: int, workers: int) -> Validator:
-        own = [piece.examples(ranker.vocabulary).take(slice(rank, None, workers)) for piece in shards]
+        every = [piece.examples(ranker) for piece in shards]
+        own, worth = [examples.take(slice(rank, None, workers)) for examples in every], np.ones(1)
+        if ranker.event_worth:
+            mean = np.concatenate([ranker.worth(examples) for examples in every]).mean()
+            worth = np.concatenate([ranker.worth(examples) for examples in own]) / (mean or 1)
 
         def validate(network: Network) -> Array:
-            recommender = Recommender(ranker.config, ranker.vocabulary.counts, ranker.index, network)
+            recommender = ranker.with_network(network)
             tops = (
                 recommender.top(examples.prefixes, ["first_stage"], max(CUTOFFS) + 1)["first_stage"] for examples in own
             )
             ranks = [target_ranks(*top, examples.targets) for top, examples in zip(tops, own, strict=True)]
-            return rank_metrics(np.concatenate(ranks))[self.METRIC]
+            return np.asarray(rank_metrics(np.concatenate(ranks))[self.METRIC] * worth)
 
         return validate
 
     def fit_elm(self, ranker: ClickRanker, split: Split, update: Update) -> Fitted:
         fitting, judging = fitting_and_judging(split.validation)
-        elm = fit_on_pieces(fitting, partial(labelled_lists, ranker), self.job.rerank, self.job.train.seed)
+        elm = fit_second_stage(ranker, fitting, self.job.rerank, self.job.train.seed)
         return Fitted(elm, rank_held_out(replace(ranker, elm=elm), judging, self.cutoffs[-1], update))
 
     def score(self, work: Sequence[tuple[ClickRanker, Shards]], update: Update, test: bool) -> list[ScoredClicks]:
         return [rank_held_out(ranker, shards, self.cutoffs[-1], update) for ranker, shards in work]
 
     def contenders(self, scored: ScoredClicks) -> dict[str, Array]:
-        return {system: figures[self.METRIC] for system, figures in scored.figures(self.cutoffs).items()}
+        return scored.weighted(self.METRIC, self.cutoffs)
 
     def report(self, scored: ScoredClicks, results: Path | None = None) -> dict[str, Any]:
-        return scored.report(self.cutoffs, results)
+        weighted = {name: {self.METRIC: float(values.mean())} for name, values in self.contenders(scored).items()}
+        return scored.report(self.cutoffs, results) | ({"weighted": weighted} if scored.event_worth else {})
 
     def _coverage(self, learnt: Shards | ModelFolder) -> TrainingCoverage:
         if isinstance(learnt, ModelFolder):
@@ -161,36 +186,19 @@ class RecommendTask(Task):
         return TrainingCoverage.of(self.prepared.path / period, self.prepared.last_time(period))
 
 
-def fitting_and_judging(pieces: Sequence[HeldOut]) -> tuple[list[HeldOut], list[HeldOut]]:
-    """Two parts of the validation sessions. The first is empty if there are too few for both."""
-    judging = [replace(piece, rows=piece.rows[::JUDGING_EVERY]) for piece in pieces]
-    fitting = [replace(piece, rows=np.delete(piece.rows, slice(None, None, JUDGING_EVERY))) for piece in pieces]
-    return [piece for piece in fitting if len(piece.rows)], judging
-
-
-def labelled_lists(ranker: ClickRanker, piece: HeldOut) -> Iterator[Lists]:
-    """Blocks of the shortlists that hold their target. The others say nothing about order."""
-    examples = piece.examples(ranker.vocabulary).learnable()
-    block: list[Lists] = []
-    for rows, ranking in ranker.recommender.chunks(examples.prefixes):
-        items, lists = ranking.shortlist.items, ranking.shortlist.lists
-        labels = (items.values == examples.targets[rows][items.rows]).astype(np.float32)
-        if labels.any():
-            block.append(replace(lists, labels=labels).take(np.flatnonzero(lists.total(labels))))
-        if sum(len(part.labels) for part in block) >= BLOCK_ROWS:
-            yield Lists.concat(block)
-            block = []
-    if block:
-        yield Lists.concat(block)
-
-
 def _build(
-    ranker: ClickRanker, prepared: PreparedClicks, shard: ClickShard, latest: int, sessions_from_here: int
+    ranker: ClickRanker, prepared: PreparedClicks, shard: ClickShard, latest: int, last: int | None, from_here: int
 ) -> tuple[int, dict[str, Array]]:
-    """The shard's `latest` examples. The sessions from its first to the period's last place them in the index."""
+    """The shard's `latest` examples, or the `last` of each session.
+
+    The number of sessions `from_here` to the period's end places them in the index.
+    """
     sessions = prepared.sessions(shard)
-    examples = Examples.of(ranker.vocabulary.encode(sessions["items"]), sessions["first_target"].to_numpy())
-    examples = examples.take(slice(len(examples) - latest, None)).learnable()
-    own = examples.session + len(ranker.index.sessions) - sessions_from_here
-    inputs = ranker.config.inputs.prepare(examples.prefixes, ranker.index, own)
-    return len(examples), inputs.packed() | {"targets": examples.targets}
+    if last:
+        firsts = pa.array((lengths(sessions["items"]) - last).clip(1))
+        sessions = sessions.drop_columns("first_target").append_column("first_target", firsts)
+    examples = examples_in(sessions, ranker.vocabulary, ranker.signals, learning=True)
+    examples = examples.take(slice(max(len(examples) - latest, 0), None)).learnable()
+    own = examples.session + len(ranker.index.sessions) - from_here
+    arrays = ranker.config.inputs.prepare(examples.prefixes, ranker.index, own).packed() | {"targets": examples.targets}
+    return len(examples), arrays | ({} if (worth := ranker.worth(examples)) is None else {"weights": worth})

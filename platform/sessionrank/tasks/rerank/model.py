@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from sessionrank.artifacts.model_folder import ModelFolder
 from sessionrank.data.lists.labelled import MAX_FEATURES
-from sessionrank.data.lists.numbers import to_single
+from sessionrank.data.tables.numbers import to_single
 from sessionrank.errors import SessionRankError
 from sessionrank.tasks.model import MAX_LIST, Id, Model, Reply, Request
 from sessionrank.tasks.rerank.ranker import ListRanker

@@ -1,30 +1,24 @@
 """Pretrained encoders: fetched once into a folder, which is all that is read from then on."""
 
-from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 import torch
 from tokenizers import Tokenizer
 
 from sessionrank import storage
-from sessionrank.data.tables.files import find_files
-from sessionrank.data.tables.messages import first_line
-from sessionrank.errors import SessionRankError
+from sessionrank.data import pretrained
 from sessionrank_models.search.encoder import Encoder
 from sessionrank_models.search.tokens import Tokens
 
 _FACTS = "encoder.json"
 
 
-def encoder_files(name: str) -> list[str]:
-    """Empty for a model of the hub."""
-    return find_files(name) if storage.reach(name).is_dir() else []
-
-
 def fetched_encoder(name: str, root: Path) -> Path:
     """Its folder under `root`, fetched now unless it is there."""
-    folder = root / f"encoder-{storage.fingerprint(files) if (files := encoder_files(name)) else storage.digest(name)}"
+    folder = (
+        root
+        / f"encoder-{storage.fingerprint(files) if (files := pretrained.encoder_files(name)) else storage.digest(name)}"
+    )
     if not (folder / _FACTS).exists():
         fetch_encoder(name, folder)
     return folder
@@ -32,13 +26,8 @@ def fetched_encoder(name: str, root: Path) -> Path:
 
 def fetch_encoder(name: str, folder: Path) -> None:
     """Save a model of the hub, or of a folder, as a sequence classifier. No code of the model's is run."""
-    with storage.fetched(storage.reach(name)) if storage.is_remote(name) else nullcontext(name) as source:
-        _convert(name, str(source), folder)
-
-
-def _convert(name: str, source: str, folder: Path) -> None:
-    transformers, safe = _transformers(), {"trust_remote_code": False}
-    try:
+    safe = {"trust_remote_code": False}
+    with pretrained.loading(name, "model.encoder") as (transformers, source):
         config = transformers.AutoConfig.from_pretrained(source, **safe)
         if config.is_encoder_decoder or type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING:
             raise ValueError(f"{config.model_type} is not a BERT-like encoder")
@@ -51,8 +40,6 @@ def _convert(name: str, source: str, folder: Path) -> None:
             torch.manual_seed(0)  # for the head, if it is new
             classifier = transformers.AutoModelForSequenceClassification
             model = classifier.from_pretrained(source, config=config, dtype=torch.float32, **safe)
-    except Exception as error:  # the hub, the file formats and each architecture have errors of their own
-        raise SessionRankError(f"model.encoder={name} cannot be loaded: {first_line(error)}") from None
     positions = min(tokenizer.model_max_length, config.max_position_embeddings - 2)
     with storage.publishing(folder, keep_existing=True, last=_FACTS) as draft:
         model.save_pretrained(draft)
@@ -71,14 +58,6 @@ def load_tokens(folder: Path) -> Tokens:
 
 
 def load_encoder(folder: Path, tokens: Tokens) -> Encoder:
-    classifier = _transformers().AutoModelForSequenceClassification
+    classifier = pretrained.transformers().AutoModelForSequenceClassification
     with storage.fetched(folder) as local:
         return Encoder(classifier.from_pretrained(local, local_files_only=True), tokens, is_ranker(folder))
-
-
-def _transformers() -> Any:
-    import transformers  # takes seconds, which tokenising need not pay
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    return transformers

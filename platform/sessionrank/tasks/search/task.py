@@ -12,13 +12,14 @@ from sessionrank import storage
 from sessionrank.artifacts.model_folder import ModelFolder
 from sessionrank.config.search import Labels, Protocol
 from sessionrank.config.search_log import SearchLogOptions
+from sessionrank.data.pretrained import encoder_files
 from sessionrank.data.search.files import plan_search_log
 from sessionrank.data.search.prepared import PreparedSearches, SearchShard, read_statistics, write_statistics
 from sessionrank.errors import SessionRankError
 from sessionrank.evaluation.lists import ScoredLists
 from sessionrank.logger import Update
 from sessionrank.tasks.search import evaluation
-from sessionrank.tasks.search.encoders import encoder_files, fetched_encoder
+from sessionrank.tasks.search.encoders import fetched_encoder
 from sessionrank.tasks.search.evaluation import VALIDATION_METRIC, query_metrics
 from sessionrank.tasks.search.questions import questions
 from sessionrank.tasks.search.ranker import ENCODER, SearchRanker

@@ -1,0 +1,190 @@
+"""From an item table to what a model reads of it, and the files that hold both."""
+
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sessionrank import storage
+from sessionrank.data.items.roles import Role
+from sessionrank.data.items.table import ItemTable
+from sessionrank.data.logs.columns import named
+from sessionrank.data.tables.cells import as_text, mask
+from sessionrank.data.tables.nesting import is_list
+from sessionrank_models.arrays import Array, Ragged, offsets_of, ranges
+from sessionrank_models.recommend.content import Content
+
+TABLE, CONTENT, ENCODING, TAGS = "item_table.arrow", "content.arrow", "encoding.json", "tags.arrow"
+TEXT_COMPONENTS = 128
+NUMBER_STEPS = 12
+MAX_TAGS = 64
+"""Of one item in one column."""
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """What a network's weights depend on. A warm start keeps it, and adds new tags at the end."""
+
+    roles: dict[Role, list[str]]
+    steps: dict[str, list[float]]
+    """Each number column's quantiles. A number is a blend of the two that it lies between."""
+    tags: pa.Table
+    """`column`, `value`, and `weight`: the rarer, the higher."""
+    encoder: str | None = None
+    projection: Array | None = None
+    """The mean of the encoder's vectors, and below it their principal components."""
+
+    @classmethod
+    def of(cls, table: ItemTable) -> Self:
+        shares = np.linspace(0, 1, NUMBER_STEPS)
+        values = {name: table.columns[name].drop_null().to_numpy() for name in table.roles["numbers"]}
+        steps = {name: np.unique(np.quantile(x, shares)).tolist() if len(x) else [0.0] for name, x in values.items()}
+        schema = pa.schema({"column": pa.int32(), "value": pa.string(), "weight": pa.float32()})
+        return cls(table.roles, steps, schema.empty_table())
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        projection = storage.read_arrays(folder / CONTENT, ["projection"]).get("projection")
+        return cls(
+            **storage.read_json(folder / ENCODING), tags=storage.read_table(folder / TAGS), projection=projection
+        )
+
+    def with_tags_of(self, columns: pa.Table) -> Self:
+        """A value of one item alone would be a second id, so it is no tag."""
+        parts = [self.tags]
+        for number, name in enumerate((*self.roles["categories"], *self.roles["numbers"])):
+            if name in self.steps:
+                values, weights = pa.array(map(str, range(len(self.steps[name])))), np.ones(len(self.steps[name]))
+            else:
+                values, counts = _tags(columns[name].combine_chunks())[1].value_counts().flatten()
+                values, counts = values.filter(shared := counts.to_numpy() > 1), counts.to_numpy()[shared]
+                weights = np.log1p(len(columns) / counts)
+            found = pa.table([np.full(len(values), number), values, weights], schema=self.tags.schema)
+            known = self.tags.filter(pc.equal(self.tags["column"], number))["value"]
+            parts.append(found.filter(pc.invert(pc.is_in(values, known.combine_chunks()))))
+        return replace(self, tags=pa.concat_tables(parts))
+
+    def tags_of(self, columns: pa.Table) -> tuple[Ragged, Array]:
+        """Each row's tags and their weights."""
+        parts = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
+        for number, name in enumerate((*self.roles["categories"], *self.roles["numbers"])):
+            own, values = np.flatnonzero(self.tags["column"].to_numpy() == number), columns[name].combine_chunks()
+            if name in self.steps:
+                rows, steps = np.flatnonzero(mask(values.is_valid())), self.steps[name]
+                below, share = np.divmod(np.interp(values.drop_null().to_numpy(), steps, range(len(steps))), 1)
+                rows, weights = rows.repeat(2), np.stack([1 - share, share], 1).ravel()
+                places = (below[:, None].astype(np.int64) + np.arange(2)).ravel()
+                rows, tags, weights = rows[weights > 0], own[places[weights > 0]], weights[weights > 0]
+            else:
+                rows, values = _tags(values)
+                places = pc.index_in(values, self.tags["value"].take(own).combine_chunks()).fill_null(-1).to_numpy()
+                rows, tags = rows[places >= 0], own[places[places >= 0]]
+                weights = self.tags["weight"].to_numpy()[tags]
+            parts.append((rows, tags, weights / np.sqrt(np.bincount(rows, weights**2))[rows]))
+        rows, tags, weights = map(np.concatenate, zip(*parts, strict=True))
+        order, counts = np.argsort(rows, kind="stable"), np.bincount(rows, minlength=len(columns))
+        return Ragged.from_lengths(counts, tags[order].astype(np.int32)), weights[order].astype(np.float32)
+
+
+@dataclass(frozen=True)
+class EncodedItems:
+    """An item table and its content, row by row."""
+
+    ids: pa.Array
+    columns: pa.Table
+    encoding: Encoding
+    tags: Ragged
+    weights: Array
+    text: Array
+
+    @classmethod
+    def of(cls, table: ItemTable, encoder: str, earlier: Encoding | None, scratch: Path) -> Self:
+        """Rows are put in the order of a hash of their id, so that the file's order decides nothing."""
+        order = np.argsort(pd.util.hash_array(table.ids.to_numpy(zero_copy_only=False), categorize=False))
+        ids, columns = (
+            table.ids.take(order),
+            table.columns.append_column("\0", table.ids).take(order).drop_columns("\0"),
+        )
+        encoding = (earlier or Encoding.of(table)).with_tags_of(columns)
+        encoding, text = _text_vectors(encoding, columns, encoder, scratch)
+        return cls(ids, columns, encoding, *encoding.tags_of(columns), text)
+
+    def write(self, folder: Path, items: pa.Array) -> None:
+        """With a row for each of the `items`, which is empty for one that the table lacks."""
+        places = pc.index_in(items, self.ids)
+        rows, found = places.fill_null(0).to_numpy(), mask(places.is_valid())
+        at = ranges(self.tags.offsets[rows], counts := self.tags.lengths[rows] * found)
+        arrays = {"offsets": offsets_of(counts), "tags": self.tags.values[at], "weights": self.weights[at]}
+        arrays["text"], encoding = self.text[rows] * found[:, None], self.encoding
+        projection = {} if encoding.projection is None else {"projection": encoding.projection}
+        storage.write_arrays(folder / CONTENT, arrays | projection)
+        storage.write_table(folder / TAGS, encoding.tags)
+        storage.write_table(folder / TABLE, self.columns.take(places))
+        storage.write_json(folder / ENCODING, {key: vars(encoding)[key] for key in ("roles", "steps", "encoder")})
+
+
+def read_content(folder: Path) -> Content | None:
+    """Of a model's items, if it has an item table."""
+    if not (folder / ENCODING).exists():
+        return None
+    arrays, columns = storage.read_arrays(folder / CONTENT), storage.read_table(folder / TAGS)["column"].to_numpy()
+    categories = len(storage.read_json(folder / ENCODING)["roles"]["categories"])
+    tags, text = Ragged(arrays["offsets"], arrays["tags"]), arrays["text"].astype(np.float32)
+    return Content(tags, arrays["weights"], columns.copy(), categories, text)
+
+
+def read_titles(folder: Path) -> Any:
+    """What a model's items are called, if its table says so."""
+    if not (folder / ENCODING).exists():
+        return None
+    table, text = storage.read_table(folder / TABLE), storage.read_json(folder / ENCODING)["roles"]["text"]
+    return next((table[name] for name in (*named(table.column_names, "title name productname"), *text)), None)
+
+
+def _tags(values: pa.Array) -> tuple[Array, pa.Array]:
+    """Each row's distinct values in lower case, with their rows."""
+    if not is_list(values.type):
+        return np.flatnonzero(mask(values.is_valid())), pc.utf8_lower(as_text(values.drop_null()))
+    values = pc.list_slice(values, 0, MAX_TAGS)
+    pairs = pa.table({"row": pc.list_parent_indices(values), "tag": pc.utf8_lower(pc.list_flatten(values))})
+    pairs = pairs.group_by(["row", "tag"], use_threads=False).aggregate([])
+    return pairs["row"].to_numpy(), pairs["tag"].combine_chunks()
+
+
+def _text_vectors(encoding: Encoding, columns: pa.Table, encoder: str, scratch: Path) -> tuple[Encoding, Array]:
+    """Each distinct text is embedded once. The first blocks, a random sample, give the principal components."""
+    from sessionrank.data.items import text  # it needs Ray, which a model that is served does not
+
+    names, projection = encoding.roles["text"], encoding.projection
+    texts = text.joined_text(columns.select(names)).dictionary_encode() if names else None
+    if texts is None or not len(texts.dictionary):
+        return encoding, np.zeros((len(columns), 0 if projection is None else len(projection) - 1), np.float16)
+    encoder = encoder if encoder != "auto" else encoding.encoder or text.encoder_for(texts.dictionary)
+    blocks, sample = text.embedded(texts.dictionary, encoder, scratch), list[Array]()
+    if projection is None:
+        while sum(map(len, sample)) < 20_000 and (block := next(blocks, None)) is not None:
+            sample.append(block)
+        projection = _projection(np.concatenate(sample))
+    vectors = [_projected(block, projection) for block in chain(sample, blocks)]
+    vectors.append(np.zeros_like(vectors[0][:1]))
+    rows = texts.indices.fill_null(-1).to_numpy()
+    return replace(encoding, encoder=encoder, projection=projection), np.concatenate(vectors)[rows]
+
+
+def _projection(vectors: Array) -> Array:
+    """The components are half whitened, so that the few largest do not decide every cosine."""
+    centred = vectors - (mean := vectors.mean(0))
+    variances, components = np.linalg.eigh(centred.T.astype(float) @ centred)
+    largest = slice(-1, -TEXT_COMPONENTS - 1, -1)
+    scales = (variances[largest].clip(0) + 1e-3 * variances[-1] + 1e-12) ** -0.25
+    return np.vstack([mean, components.T[largest] * scales[:, None]]).astype(np.float32)
+
+
+def _projected(vectors: Array, projection: Array) -> Array:
+    cut = (vectors - projection[0]) @ projection[1:].T
+    return np.asarray(cut / np.linalg.norm(cut, axis=1, keepdims=True).clip(1e-12), np.float16)

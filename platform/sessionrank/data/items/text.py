@@ -1,0 +1,86 @@
+"""Embedding the items' text, once, with a pretrained sentence encoder."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from sessionrank import storage
+from sessionrank.data import pretrained
+from sessionrank.data.tables.nesting import is_list
+from sessionrank.runtime.datasets import Pieces
+from sessionrank_models.arrays import Array
+from sessionrank_models.step import mixed_precision
+
+LATIN = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+MAX_TOKENS, MAX_CHARACTERS = 128, 1000
+BATCH_TOKENS = 2048
+PIECE_TEXTS = 2000, 20_000
+"""The fewest and the most texts of a Ray task."""
+
+
+def joined_text(columns: pa.Table) -> pa.Array:
+    """Each item's columns as one text without HTML tags, or null."""
+    parts = [pc.binary_join(column, ", ") if is_list(column.type) else column for column in columns.columns]
+    text = pc.binary_join_element_wise(*(pc.fill_null(part, "") for part in parts), " ")
+    text = pc.utf8_trim_whitespace(pc.replace_substring_regex(text, r"(</?[a-zA-Z][^<>]*>|\s)+", " "))
+    return pc.if_else(pc.equal(text, ""), None, pc.utf8_slice_codeunits(text, 0, MAX_CHARACTERS)).combine_chunks()
+
+
+def encoder_for(texts: pa.Array) -> str:
+    letters, latin = (pc.sum(pc.count_substring_regex(texts[:5000], kind)).as_py() for kind in (r"\pL", r"\p{Latin}"))
+    return LATIN if latin >= 0.95 * letters else MULTILINGUAL
+
+
+def embedded(texts: pa.Array, encoder: str, scratch: Path) -> Iterator[Array]:
+    """The texts' vectors, a block at a time. Workers read the encoder from `scratch`, not from the hub."""
+    _fetch(encoder, folder := scratch / "encoder")
+    size = int(np.clip(len(texts) // 16, *PIECE_TEXTS))
+    pieces = (texts[first : first + size].to_pylist() for first in range(0, len(texts), size))
+    yield from Pieces.of(pieces).map(partial(_embed, folder))
+    storage.remove(folder)
+
+
+def _fetch(name: str, folder: Path) -> None:
+    with pretrained.loading(name, "data.text_encoder") as (transformers, source):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        model, found = transformers.AutoModel.from_pretrained(
+            source, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
+        )
+        if any("pooler" not in key for key in found["missing_keys"]) or model.config.is_encoder_decoder:
+            raise ValueError("it is no sentence encoder, or its weights are incomplete")
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise ValueError("it has no tokenizer")
+        model.config.pools_first = False
+        with suppress(OSError):  # sentence-transformers' note on how the model was trained; the usual way is a mean
+            pooling = Path(transformers.utils.cached_file(source, "1_Pooling/config.json"))
+            model.config.pools_first = bool(json.loads(pooling.read_bytes()).get("pooling_mode_cls_token"))
+    with storage.publishing(folder) as draft:
+        model.save_pretrained(draft)
+        tokenizer.save_pretrained(draft)
+
+
+def _embed(folder: Path, texts: list[str]) -> Array:
+    """A batch holds texts of one length, so there is no padding and a vector does not depend on its neighbours."""
+    transformers = pretrained.transformers()
+    with storage.fetched(folder) as local:
+        tokenizer, model = (
+            kind.from_pretrained(local) for kind in (transformers.AutoTokenizer, transformers.AutoModel)
+        )
+    most = min(MAX_TOKENS, model.config.max_position_embeddings - 2)
+    tokens = tokenizer(texts, truncation=True, max_length=most)["input_ids"]
+    lengths, vectors = np.array(list(map(len, tokens))), np.empty((len(texts), model.config.hidden_size), np.float32)
+    with torch.inference_mode(), mixed_precision("auto", torch.device("cpu")):
+        for length in np.unique(lengths):
+            same, size = np.flatnonzero(lengths == length), BATCH_TOKENS // length
+            for rows in np.split(same, range(size, len(same), size)):
+                states = model(torch.tensor([tokens[row] for row in rows])).last_hidden_state.float()
+                vectors[rows] = states[:, 0] if model.config.pools_first else states.mean(1)
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
