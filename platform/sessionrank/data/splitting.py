@@ -52,6 +52,8 @@ HISTORY_BUCKETS = 4
 """A session with its earlier clicks is larger, so there are this many times the buckets."""
 _PARCELS = pa.schema({"key": pa.int64(), "rows": pa.large_binary(), "counts": pa.binary()})
 """A parcel has the rows of one key, or the pickled counts of the task that made it, or both."""
+_UNUSED = {"user": "", "event": "", "order": 0}
+"""What an event has in a role without a column. Parcels leave those out."""
 _LZ4 = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 
 
@@ -160,12 +162,20 @@ def _counts(parcels: ray.data.Dataset) -> Iterator[Any]:
 def _read_file(file: LogFile, buckets: int) -> Iterator[pa.Table]:
     tally = Tally()
     for events in tally.read(file):
-        yield _parcels(events, with_buckets(events, buckets)["bucket"].to_numpy())
+        used = events.drop_columns([role for role in _UNUSED if not getattr(file.roles, role)])
+        yield _parcels(used, with_buckets(events, buckets)["bucket"].to_numpy())
     yield _parcel(0, None, tally)
 
 
+def _with_unused(events: pa.Table) -> pa.Table:
+    given = dict(zip(events.column_names, events.columns, strict=True))
+    unused = {name: pa.repeat(value, len(events)) for name, value in _UNUSED.items() if name not in given}
+    return pa.table(given | unused, schema=EVENT_SCHEMA)
+
+
 def _build_sessions(parcels: pa.Table, cleaner: Cleaner, every: int) -> pa.Table:
-    sessions, left_out = cleaner.sessions(pa.concat_tables([EVENT_SCHEMA.empty_table(), *_rows(parcels)]))
+    events = pa.concat_tables([EVENT_SCHEMA.empty_table(), *map(_with_unused, _rows(parcels))])
+    sessions, left_out = cleaner.sessions(events)
     lines, unused = with_examples(sessions := with_visitors(sessions))
     lines = lines.select(["start", "row", "examples", "visitor"])
     return _parcel(

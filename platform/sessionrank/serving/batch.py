@@ -37,6 +37,7 @@ _REPLY_COLUMNS = {
     "model": pa.string(),
     "version": pa.string(),
     "unknown": pa.list_(pa.string()),
+    "unknown_events": pa.list_(pa.string()),
     "fallback": pa.bool_(),
     "suggestions": pa.list_(pa.string()),
 }

@@ -87,17 +87,19 @@ def usable_rows(file: LogFile, raw: Block, skipped: Counter[str], types: Counter
         return found
 
     no_item, no_user = (file.no_item, file.no_key) if options.drop_placeholders else (("",), ("",))
-    reasons = {
-        "blank row": np.logical_and.reduce([among((name,)) for name in roles.names]),
-        "repeated header": among(roles.item, roles.item) & among(roles.key, roles.key) & (not roles.item[0].isdigit()),
-    }
+    reasons = dict.fromkeys(("blank row", "repeated header"), np.zeros(len(raw.lines), bool))
+    if lacks_items := among(roles.item, (*no_item, *roles.item)).any():
+        reasons["blank row"] = np.logical_and.reduce([among((name,)) for name in roles.names])
+        if not roles.item[0].isdigit():
+            reasons["repeated header"] = among(roles.item, roles.item) & among(roles.key, roles.key)
     for name in roles.event:
         counts = columns[name].filter(~(reasons["blank row"] | reasons["repeated header"])).value_counts()
         types.update(dict(zip(*(values[:MAX_EVENT_TYPES].to_pylist() for values in counts.flatten()), strict=True)))
         if options.events is not None:
             wanted = pa.array([event.strip().lower() for event in options.events])
             reasons[OTHER_EVENT] = ~mask(pc.is_in(pc.utf8_lower(columns[name]), wanted))
-    reasons["no item"] = among(roles.item, no_item)
+    if lacks_items:
+        reasons["no item"] = among(roles.item, no_item)
     reasons["no user" if roles.by_user else "no session"] = among(roles.key, no_user)
     reasons["no time"] = among(roles.time, NULLS)
     if file.clock is not None and options.drop_stray_times:
