@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from sessionrank.errors import SessionRankError
 
 if TYPE_CHECKING:
+    from sessionrank.api.catalogue import export, update
     from sessionrank.api.comparison import compare
     from sessionrank.api.inspection import inspect
     from sessionrank.api.prediction import predict
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
-    "Job", "Run", "SessionRankError", "compare", "evaluate", "inspect", "load", "predict", "register", "run", "submit",
+    "Job", "Run", "SessionRankError", "compare", "evaluate", "export", "inspect", "load", "predict", "register",
+    "run", "submit", "update",
 ]  # fmt: skip
 
 _MODULES = {
@@ -26,12 +28,14 @@ _MODULES = {
     "Run": "api.results",
     "compare": "api.comparison",
     "evaluate": "api.runs",
+    "export": "api.catalogue",
     "inspect": "api.inspection",
     "load": "tasks.model",
     "predict": "api.prediction",
     "register": "config.plugins",
     "run": "api.runs",
     "submit": "api.submission",
+    "update": "api.catalogue",
 }
 
 

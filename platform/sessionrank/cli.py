@@ -161,6 +161,31 @@ def predict(
 
 
 @app.command()
+def update(
+    model: ModelPath,
+    items: Annotated[str, typer.Option(metavar="FILE", help="New and changed rows of the item table.")],
+    out: Annotated[str, typer.Option(metavar="MODEL2", help="The model folder to write.")],
+    words: Words = None,
+    plugin: Plugins = None,
+) -> None:
+    """Give a model new items, prices and stock, without training."""
+    done = sessionrank.update(model, items, out, words or [])
+    left_out = "".join(f"; {count:,} left out ({reason})" for reason, count in done["skipped"].items())
+    typer.echo(f"{done['added']:,} new and {done['changed']:,} known items in {out}{left_out}")
+
+
+@app.command()
+def export(
+    model: ModelPath,
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder to write.")],
+    k: Annotated[int, typer.Option(help="Similar items for each. 0 leaves them out.")] = 20,
+    plugin: Plugins = None,
+) -> None:
+    """Write a model's item vectors, and each item's most similar ones, as Parquet."""
+    typer.echo(sessionrank.export(model, out, k))
+
+
+@app.command()
 def evaluate(
     model: ModelPath,
     data: Annotated[str, typer.Argument(metavar="DATA", help="Data that the model was not trained on.")],

@@ -19,7 +19,8 @@ def released(request, tmp_path_factory):
 
 
 def words_of(released, task):
-    return [*json.loads((released / task / "words.json").read_text()), f"data.path={released / task}/log"]
+    words = [*json.loads((released / task / "words.json").read_text()), "data.path={folder}/log"]
+    return [word.format(folder=released / task) for word in words]
 
 
 @pytest.mark.parametrize("task", ["recommend", "search", "rerank"])

@@ -151,7 +151,7 @@ def test_schemathesis_finds_no_server_error(service, tmp_path):
     words = [f"{service.http.base_url}/openapi.json", "-H", "Authorization: Bearer right", "--checks", checks]
     command = [Path(sys.executable).with_name("schemathesis"), "run", *words, "--max-examples=25", "--seed=0"]
     result = subprocess.run([*command, "--phases=examples,fuzzing"], cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0 and "Tested: 7" in result.stdout, result.stdout
+    assert result.returncode == 0 and "Tested: 8" in result.stdout, result.stdout
 
 
 def test_overload_is_shed_while_other_models_and_health_still_answer(service, requests):

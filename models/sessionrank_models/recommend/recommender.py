@@ -68,10 +68,21 @@ class Recommender:
         return [Catalogue(vectors, items[~cold]), Catalogue(vectors, items[cold])]
 
     @cached_property
+    def unit_vectors(self) -> Array:
+        """With no columns if the first stage is no network."""
+        if self.network is None:
+            return np.empty((len(self.counts), 0), np.float32)
+        vectors = self.catalogues[0].vectors
+        return vectors if self.network.config.similarity == "cosine" else F.normalize(torch.from_numpy(vectors)).numpy()
+
+    @cached_property
+    def unit_catalogues(self) -> list[Catalogue]:
+        is_same = self.unit_vectors is self.catalogues[0].vectors
+        return self.catalogues if is_same else [Catalogue(torch.from_numpy(self.unit_vectors))]
+
+    @cached_property
     def shortlister(self) -> Shortlister:
-        vectors = self.catalogues[0].vectors if self.network else np.empty((len(self.counts), 0), np.float32)
-        if self.network and self.network.config.similarity != "cosine":
-            vectors = F.normalize(torch.from_numpy(vectors)).numpy()
+        vectors = self.unit_vectors
         return Shortlister(
             self.shortlist, self.index, self.counts, self.popularity, vectors, self.content, self.signals, self.listed
         )
@@ -115,6 +126,12 @@ class Ranking:
     def session_knn(self) -> Scores:
         model = self.recommender
         return baselines.session_knn_scores(self.prefixes, model.index, model.knn, model.popularity)
+
+    @cached_property
+    def similar(self) -> Scores:
+        """Cosines with the last click."""
+        queries = self.recommender.unit_vectors[self.prefixes.clicks[self.prefixes.end - 1]]
+        return JoinedScores([VectorScores(queries, catalogue) for catalogue in self.recommender.unit_catalogues])
 
     @cached_property
     def first_stage(self) -> Scores:

@@ -8,6 +8,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from sessionrank_models.arrays import Array
 from sessionrank_models.recommend.batch import Batch
 from sessionrank_models.recommend.layers import AdditiveAttention, gru_states, mean, tanh
 from sessionrank_models.recommend.network import Network, NetworkConfig
@@ -31,7 +32,12 @@ class Fpmc(Network):
 
     def encode(self, batch: Batch, inputs: Tensor, step: Step | None) -> tuple[Tensor, float]:
         rows, place = batch.inputs[batch.click_input[batch.last_click]].unique(return_inverse=True)
-        return dropout(self.origins(rows).index_select(0, place), self.config.dropout if step else 0), 0.0
+        origins = self.origins(rows) + (self.content(rows) if self.content else 0)
+        return dropout(origins.index_select(0, place), self.config.dropout if step else 0), 0.0
+
+    def forget(self, items: Array) -> None:
+        super().forget(items)
+        self.origins.weight.detach()[torch.from_numpy(items)] = 0
 
 
 class Gru4RecConfig(NetworkConfig):

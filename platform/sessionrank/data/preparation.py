@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from sessionrank import storage
 from sessionrank.config.recommend import ClickData
-from sessionrank.data.items.encoding import ENCODING, EncodedItems, Encoding
-from sessionrank.data.items.table import ItemTable, known_share, read_items
+from sessionrank.data.items.encoding import ENCODING, EncodedItems
+from sessionrank.data.items.table import ItemTable, known_share, overlaid, read_items
 from sessionrank.data.logs import Log
 from sessionrank.data.parts import Part, check_training_part, plan_logs, plan_parts, whole_part
 from sessionrank.data.prepared import Period, PreparedClicks, read_signals, read_vocabulary, write_catalogue
@@ -31,7 +31,10 @@ STEPS_WITHOUT_REPEAT = 1000
 
 def prepare(data: ClickData, earlier: Path | None, folder: Path) -> None:
     """Write the job's sessions into `folder`. The items, tags and event types of an `earlier` model come first."""
-    table = read_items(data) if data.items else None
+    items = (
+        EncodedItems.read(earlier, read_vocabulary(earlier).ids) if earlier and (earlier / ENCODING).exists() else None
+    )
+    table = read_items(data, items.layout if items else None) if data.items else None
     logs = plan_logs(data)
     read = _read(logs, data, strict=True)
     outlines = {name: sessions.outline for name, sessions in read.items()}
@@ -39,11 +42,11 @@ def prepare(data: ClickData, earlier: Path | None, folder: Path) -> None:
     prepared = PreparedClicks(folder)
     shards = prepared.shards("train")
     check_training_part(data, sum(shard.examples for shard in shards), sum(shard.late_events for shard in shards))
-    items = None
     if table:
         share = _check_overlap(table, Vocabulary.empty().plus(prepared.items("train")).ids, data)
-        encoding = Encoding.read(earlier) if earlier and (earlier / ENCODING).exists() else None
-        items = EncodedItems.of(table, data.text_encoder, encoding, folder)
+        items = EncodedItems.of(
+            overlaid(table, items.ids, items.columns) if items else table, data.text_encoder, items, folder
+        )
         about = table.summary | {"log_items_in_it": share, "text_encoder": items.encoding.encoder}
         storage.write_json(folder / "summary.json", summary | {"item_table": about})
     _write_catalogues(prepared, data, items, earlier)

@@ -14,7 +14,7 @@ from sessionrank_models.arrays import Ragged
 from sessionrank_models.recommend.index import SessionIndex
 from sessionrank_models.recommend.marks import Signals
 
-INDEX, SIGNALS = "index.arrow", "signals.json"
+ITEMS, INDEX, SIGNALS = "items.arrow", "index.arrow", "signals.json"
 Period = Literal["train", "refresh"]
 """What a model may know: the training part, or that and the validation part."""
 
@@ -75,12 +75,12 @@ class PreparedClicks:
 def write_catalogue(folder: Path, vocabulary: Vocabulary, sessions: Ragged, signals: Signals) -> None:
     """Files that a model folder takes over from prepared data."""
     storage.write_json(folder / SIGNALS, signals.model_dump(mode="json"))
-    storage.write_table(folder / "items.arrow", vocabulary.to_table())
+    storage.write_table(folder / ITEMS, vocabulary.to_table())
     storage.write_arrays(folder / INDEX, vars(sessions))
 
 
 def read_vocabulary(folder: Path) -> Vocabulary:
-    return Vocabulary.from_table(storage.read_table(folder / "items.arrow"))
+    return Vocabulary.from_table(storage.read_table(folder / ITEMS))
 
 
 def read_signals(folder: Path) -> Signals:

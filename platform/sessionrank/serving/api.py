@@ -51,11 +51,12 @@ def build_api(service: Service, api_key: str | None, metrics: Callable[[], Await
                 raise HTTPException(401, "send the API key as `Authorization: Bearer KEY`", challenge)
 
     for task in get_args(TaskName):  # a promotion may bring any task
-        schema = _inlined(model_type(task).request_type.model_json_schema())
-        content = {"application/json": {"schema": schema, "example": schema["examples"][0]}}
-        extra = guarded | {"requestBody": {"required": True, "content": content}}
-        route = _route(service, task, authorise)
-        api.post(f"/v1/{task}", name=task, response_model=Reply, responses=refusals, openapi_extra=extra)(route)
+        for path, request_type in ((task, model_type(task).request_type), *model_type(task).other_routes):
+            schema = _inlined(request_type.model_json_schema())
+            content = {"application/json": {"schema": schema, "example": schema["examples"][0]}}
+            extra = guarded | {"requestBody": {"required": True, "content": content}}
+            route = _route(service, task, request_type, authorise)
+            api.post(f"/v1/{path}", name=path, response_model=Reply, responses=refusals, openapi_extra=extra)(route)
 
     @api.get("/v1/models", responses={401: refusals[401]}, openapi_extra=guarded)
     async def list_models(http: Request) -> dict[str, list[dict[str, str]]]:
@@ -88,10 +89,8 @@ def build_api(service: Service, api_key: str | None, metrics: Callable[[], Await
 
 
 def _route(
-    service: Service, task: str, authorise: Callable[[Request], None]
+    service: Service, task: str, request_type: Any, authorise: Callable[[Request], None]
 ) -> Callable[[Request], Awaitable[Response]]:
-    request_type = model_type(task).request_type
-
     async def rank(http: Request) -> Response:
         started, name, status, fallback = time.perf_counter(), "", 500, False
         try:

@@ -19,12 +19,12 @@ MAX_LIST = 10_000
 MAX_ID_CHARACTERS = 2048
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
 def _id(value: Any) -> Any:
-    return value if type(value) is str else str(plain) if type(plain := _plain(value)) is int else plain
+    return value if type(value) is str else str(given) if type(given := plain(value)) is int else given
 
 
 Id = Annotated[
@@ -33,14 +33,14 @@ Id = Annotated[
     BeforeValidator(_id),
 ]
 """Ids are text. A whole number stands for its digits."""
-K = Annotated[int, Field(strict=True, ge=1, le=MAX_K), BeforeValidator(_plain)]
+K = Annotated[int, Field(strict=True, ge=1, le=MAX_K), BeforeValidator(plain)]
 
 
 class Request(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     id: (
-        Annotated[StrictStr, Field(max_length=MAX_ID_CHARACTERS)] | Annotated[StrictInt, BeforeValidator(_plain)] | None
+        Annotated[StrictStr, Field(max_length=MAX_ID_CHARACTERS)] | Annotated[StrictInt, BeforeValidator(plain)] | None
     ) = None
     """Echoed in the reply."""
     model: str | None = None
@@ -63,6 +63,8 @@ class Reply(TypedDict):
 
 class Model[R: Request](ABC):
     request_type: type[R]
+    other_routes: tuple[tuple[str, type[R]], ...] = ()
+    """Further kinds of request, by their names in HTTP."""
 
     def __init__(self, folder: ModelFolder, device: str = "cpu") -> None:
         self.folder = folder

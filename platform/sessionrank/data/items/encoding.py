@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 
 from sessionrank import storage
 from sessionrank.data.items.roles import Role
-from sessionrank.data.items.table import ItemTable
+from sessionrank.data.items.table import ItemTable, Layout
 from sessionrank.data.logs.columns import named
 from sessionrank.data.tables.cells import as_text, mask
 from sessionrank.data.tables.nesting import is_list
+from sessionrank.errors import SessionRankError
 from sessionrank_models.arrays import Array, Ragged, offsets_of, ranges
 from sessionrank_models.recommend.content import Content
 
@@ -46,13 +47,6 @@ class Encoding:
         steps = {name: np.unique(np.quantile(x, shares)).tolist() if len(x) else [0.0] for name, x in values.items()}
         schema = pa.schema({"column": pa.int32(), "value": pa.string(), "weight": pa.float32()})
         return cls(table.roles, steps, schema.empty_table())
-
-    @classmethod
-    def read(cls, folder: Path) -> Self:
-        projection = storage.read_arrays(folder / CONTENT, ["projection"]).get("projection")
-        return cls(
-            **storage.read_json(folder / ENCODING), tags=storage.read_table(folder / TAGS), projection=projection
-        )
 
     def with_tags_of(self, columns: pa.Table) -> Self:
         """A value of one item alone would be a second id, so it is no tag."""
@@ -103,16 +97,64 @@ class EncodedItems:
     text: Array
 
     @classmethod
-    def of(cls, table: ItemTable, encoder: str, earlier: Encoding | None, scratch: Path) -> Self:
-        """Rows are put in the order of a hash of their id, so that the file's order decides nothing."""
+    def of(cls, table: ItemTable, encoder: str, earlier: "EncodedItems | None", scratch: Path) -> "EncodedItems":
+        """For training. Rows are put in the order of a hash of their id, so that the file's order decides nothing.
+
+        Items that only the `earlier` table has keep what the model reads of them, and lose their columns.
+        """
         order = np.argsort(pd.util.hash_array(table.ids.to_numpy(zero_copy_only=False), categorize=False))
         ids, columns = (
             table.ids.take(order),
             table.columns.append_column("\0", table.ids).take(order).drop_columns("\0"),
         )
-        encoding = (earlier or Encoding.of(table)).with_tags_of(columns)
-        encoding, text = _text_vectors(encoding, columns, encoder, scratch)
-        return cls(ids, columns, encoding, *encoding.tags_of(columns), text)
+        encoding = (earlier.encoding if earlier else Encoding.of(table)).with_tags_of(columns)
+        encoding, text = _text_vectors(encoding, ids, columns, earlier, encoder, scratch)
+        items = cls(ids, columns, encoding, *encoding.tags_of(columns), text)
+        return (
+            items._over(replace(earlier, columns=earlier.columns.take(pa.nulls(len(earlier.ids), pa.int64()))))
+            if earlier
+            else items
+        )
+
+    @classmethod
+    def read(cls, folder: Path, ids: pa.Array) -> Self:
+        """Those of a model, whose items have these `ids`."""
+        arrays = storage.read_arrays(folder / CONTENT)
+        encoding = Encoding(
+            **storage.read_json(folder / ENCODING),
+            tags=storage.read_table(folder / TAGS),
+            projection=arrays.get("projection"),
+        )
+        return cls(
+            ids,
+            read_columns(folder),
+            encoding,
+            Ragged(arrays["offsets"], arrays["tags"]),
+            arrays["weights"],
+            arrays["text"],
+        )
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.columns.schema, self.encoding.roles)
+
+    def revised(self, table: ItemTable, encoder: str) -> "EncodedItems":
+        """For the same network, which knows no new tag. Text is embedded in this process."""
+        _, text = _text_vectors(self.encoding, table.ids, table.columns, self, encoder, None)
+        return EncodedItems(table.ids, table.columns, self.encoding, *self.encoding.tags_of(table.columns), text)._over(
+            self
+        )
+
+    def _over(self, earlier: "EncodedItems") -> "EncodedItems":
+        """Of two rows with one id, `write` takes the first."""
+        return EncodedItems(
+            pa.concat_arrays([self.ids, earlier.ids]),
+            pa.concat_tables([self.columns, earlier.columns], promote_options="default"),
+            self.encoding,
+            Ragged.concat([self.tags, earlier.tags]),
+            np.concatenate([self.weights, earlier.weights]),
+            np.concatenate([self.text, earlier.text]),
+        )
 
     def write(self, folder: Path, items: pa.Array) -> None:
         """With a row for each of the `items`, which is empty for one that the table lacks."""
@@ -138,6 +180,11 @@ def read_content(folder: Path) -> Content | None:
     return Content(tags, arrays["weights"], columns.copy(), categories, text)
 
 
+def read_columns(folder: Path) -> pa.Table:
+    """A row for each of a model's items, or no column if it has no item table."""
+    return storage.read_table(folder / TABLE) if (folder / TABLE).exists() else pa.table({})
+
+
 def read_titles(folder: Path) -> Any:
     """What a model's items are called, if its table says so."""
     if not (folder / ENCODING).exists():
@@ -156,24 +203,38 @@ def _tags(values: pa.Array) -> tuple[Array, pa.Array]:
     return pairs["row"].to_numpy(), pairs["tag"].combine_chunks()
 
 
-def _text_vectors(encoding: Encoding, columns: pa.Table, encoder: str, scratch: Path) -> tuple[Encoding, Array]:
-    """Each distinct text is embedded once. The first blocks, a random sample, give the principal components."""
+def _text_vectors(
+    encoding: Encoding,
+    ids: pa.Array,
+    columns: pa.Table,
+    earlier: EncodedItems | None,
+    encoder: str,
+    scratch: Path | None,
+) -> tuple[Encoding, Array]:
+    """Each text that is new is embedded once. The first blocks, a random sample, give the principal components."""
     from sessionrank.data.items import text  # it needs Ray, which a model that is served does not
 
     names, projection = encoding.roles["text"], encoding.projection
-    texts = text.joined_text(columns.select(names)).dictionary_encode() if names else None
-    if texts is None or not len(texts.dictionary):
-        return encoding, np.zeros((len(columns), 0 if projection is None else len(projection) - 1), np.float16)
+    vectors = np.zeros((len(ids), 0 if projection is None else len(projection) - 1), np.float16)
+    if not names or (earlier and projection is None):
+        return encoding, vectors
+    texts = text.joined_text(columns.select(names))
+    if earlier:
+        places = pc.index_in(ids, earlier.ids)
+        same = mask(pc.equal(texts, text.joined_text(earlier.columns.select(names).take(places))))
+        vectors[same], texts = earlier.text[places.filter(same).to_numpy()], pc.if_else(same, None, texts)
+    if not len((texts := texts.dictionary_encode()).dictionary):
+        return encoding, vectors
     encoder = encoder if encoder != "auto" else encoding.encoder or text.encoder_for(texts.dictionary)
     blocks, sample = text.embedded(texts.dictionary, encoder, scratch), list[Array]()
     if projection is None:
         while sum(map(len, sample)) < 20_000 and (block := next(blocks, None)) is not None:
             sample.append(block)
         projection = _projection(np.concatenate(sample))
-    vectors = [_projected(block, projection) for block in chain(sample, blocks)]
-    vectors.append(np.zeros_like(vectors[0][:1]))
-    rows = texts.indices.fill_null(-1).to_numpy()
-    return replace(encoding, encoder=encoder, projection=projection), np.concatenate(vectors)[rows]
+        vectors = np.zeros((len(ids), len(projection) - 1), np.float16)
+    new = np.concatenate([_projected(block, projection) for block in chain(sample, blocks)])
+    vectors[mask(texts.is_valid())] = new[texts.indices.drop_null().to_numpy()]
+    return replace(encoding, encoder=encoder, projection=projection), vectors
 
 
 def _projection(vectors: Array) -> Array:
@@ -186,5 +247,7 @@ def _projection(vectors: Array) -> Array:
 
 
 def _projected(vectors: Array, projection: Array) -> Array:
+    if vectors.shape[1] != projection.shape[1]:
+        raise SessionRankError("data.text_encoder is not the encoder that the model was trained with")
     cut = (vectors - projection[0]) @ projection[1:].T
     return np.asarray(cut / np.linalg.norm(cut, axis=1, keepdims=True).clip(1e-12), np.float16)

@@ -1,7 +1,7 @@
 """Reading an item table."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 import numpy as np
@@ -18,13 +18,14 @@ from sessionrank.data.tables.messages import show, show_all
 from sessionrank.data.tables.nesting import is_list, lengths
 from sessionrank.data.tables.numbers import to_numbers
 from sessionrank.data.tables.rows import filled_blocks, open_rows
-from sessionrank.data.tables.source import Source
+from sessionrank.data.tables.source import Source, plain_name
 from sessionrank.errors import SessionRankError
 from sessionrank_models.offsets import Array, offsets_of
 
 MAX_ITEMS, MAX_COLUMNS = 20_000_000, 500
 _ID_NAMES = f"{USUAL_NAMES['item']} id stockcode variantid"
 _HEADER_NAMES = f"{_ID_NAMES} title name description category categoryid brand price tags genres"
+TRUTHS = dict.fromkeys(("true", "yes", "t", "y"), True) | dict.fromkeys(("false", "no", "f", "n"), False)
 _MISSING = pa.array(sorted({*NO_ITEM} - {"-1", "-1.0"}))
 
 
@@ -35,6 +36,14 @@ class ItemTable:
     """All but the id: numbers, truth values, text or lists of text. A missing value is null."""
     roles: dict[Role, list[str]]
     summary: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a model's own item table was read. New rows for it are read the same way."""
+
+    schema: pa.Schema
+    roles: dict[Role, list[str]] | None = None
 
 
 def item_sources(options: ItemOptions) -> list[Source]:
@@ -50,15 +59,23 @@ def item_sources(options: ItemOptions) -> list[Source]:
     return sources
 
 
-def read_items(options: ItemOptions) -> ItemTable:
+def read_items(options: ItemOptions, layout: Layout | None = None) -> ItemTable:
     """Of rows with the same id, the last counts."""
     sources, blocks, path = item_sources(options), [], str(options.items)
     key, given = _given(sources[0], options.item_columns)
+    types = dict(zip(layout.schema.names, layout.schema.types, strict=True)) if layout else {}
+    spelling = {plain_name(name): name for name in types}
+    if layout and layout.roles:
+        if changed := [role for role, names in given.items() if names != layout.roles[role]]:
+            raise SessionRankError(
+                f"data.item_columns.{changed[0]} must stay {layout.roles[changed[0]]}, as in the earlier model"
+            )
+        given = layout.roles
     for source in sources:
         own = _given(source, options.item_columns)[0]
         for block in filled_blocks(source, list(dict.fromkeys(source.names))):
             ids = converted(block.columns.pop(own), exact_text, source.file, block.lines, own, EXACT)
-            cells = {name: _cells(values) for name, values in block.columns.items()}
+            cells = {spelling.get(plain_name(name), name): _cells(values) for name, values in block.columns.items()}
             blocks.append(pa.table(cells | {key: ids, "\0row": block.lines}))
             if sum(map(len, blocks)) > MAX_ITEMS:
                 raise SessionRankError(f"{path} has more than {MAX_ITEMS:,} rows")
@@ -78,10 +95,24 @@ def read_items(options: ItemOptions) -> ItemTable:
             roles[role].append(name)
         elif role not in roles or name not in roles[role]:
             unused[name], role = "the job does not list it" if role in roles else role, None
-        columns[name] = _typed(values, role, lines, path, name)
+        kind = types.get(name) or _type_of(values, role, name)
+        try:
+            columns[name] = _typed(values, kind, lines, path, name)
+        except SessionRankError as error:
+            if role or name in types:
+                fix = "" if name in types else ", or list the numbers in data.item_columns.numbers"
+                raise SessionRankError(f"{error}; mend it{fix}") from None
+            columns[name] = values
     read = {"id": key} | {str(role): names for role, names in roles.items()}
     summary = {"rows": len(ids), "columns": read, "unused": unused, "skipped": dict(+skipped)}
     return ItemTable(ids, pa.table(columns), roles, summary)
+
+
+def overlaid(table: ItemTable, ids: pa.Array, earlier: pa.Table) -> ItemTable:
+    """With the columns that it lacks taken from an `earlier` table of these `ids`."""
+    rows = earlier.take(pc.index_in(table.ids, ids)) if earlier.num_columns else earlier
+    columns = {name: each[name] for each in (rows, table.columns) for name in each.column_names}
+    return replace(table, columns=pa.table(columns))
 
 
 def known_share(ids: pa.Array, clicked: pa.Array) -> float:
@@ -135,41 +166,46 @@ def _one_row_each(table: pa.Table, key: str, path: str) -> tuple[pa.Table, Count
     return named_rows.take(last), skipped
 
 
-def _typed(values: pa.Array, role: Role | None, lines: Array, path: str, name: str) -> pa.Array:
-    if is_list(values.type):
-        if role == "numbers":
-            raise SessionRankError(f"{path}: {show(name)} holds lists, not plain numbers")
-        return values
+def _type_of(values: pa.Array, role: Role | None, name: str) -> pa.DataType:
+    if role == "numbers" or role == "text" or is_list(values.type):
+        return pa.float64() if role == "numbers" else values.type
     present = values.drop_null()
     sample = present[:: len(present) // SAMPLE + 1]
-    if role == "numbers" or (not role and mostly(sample, NUMBER)):
-        try:
-            numbers = to_numbers(pc.replace_substring_regex(values, CURRENCY, ""), lines, path, show(name))
-            return pa.array(numbers, mask=~np.isfinite(numbers))
-        except SessionRankError as error:
-            if role:
-                raise SessionRankError(f"{error}; mend it, or list the numbers in data.item_columns.numbers") from None
-    if role == "text":
-        return values
-    if len(present) and not pc.match_substring_regex(present, "(?i)^(true|false)$").false_count:
-        return pc.equal(pc.utf8_lower(values), "true")
-    if separator := _separator(sample, role, name):
-        lists = as_lists(values.fill_null(""), separator)
-        return _lists(offsets_of(lengths(lists)), _cells(pc.list_flatten(lists)))
-    return values
+    is_code = pc.match_substring_regex(sample, r"^\d{16}|^0\d").true_count  # which a float would change
+    if not role and not is_code and mostly(pc.replace_substring_regex(sample, CURRENCY, ""), NUMBER):
+        return pa.float64()
+    if len(present) and not pc.is_in(pc.utf8_lower(present), pa.array([*TRUTHS])).false_count:
+        return pa.bool_()
+    return pa.list_(pa.string()) if _has_tags(sample, role, name) else pa.string()
 
 
-def _separator(sample: pa.Array, role: Role | None, name: str) -> str | None:
+def _has_tags(sample: pa.Array, role: Role | None, name: str) -> bool:
     """A comma may be part of one name. It separates tags if the column is named so, or if fewer values remain."""
-    if mostly(sample, BRACKETED):
-        return ","
-    for mark in "|>;," if role else "":
-        if 10 * pc.match_substring(sample, mark).true_count > len(sample):
-            parts = pc.utf8_trim_whitespace(pc.list_flatten(pc.split_pattern(sample, mark)))
-            if (
-                mark in "|>"
-                or named([name], "tags genres keywords labels")
-                or len(parts.unique()) < len(sample.unique())
-            ):
-                return mark
-    return None
+    mark = _separator(sample)
+    if mostly(sample, BRACKETED) or named([name], "tags genres keywords labels"):
+        return True
+    if not role or 10 * pc.match_substring(sample, mark).true_count <= len(sample):
+        return False
+    parts = pc.utf8_trim_whitespace(pc.list_flatten(pc.split_pattern(sample, mark)))
+    return mark in "|>" or len(parts.unique()) < len(sample.unique())
+
+
+def _separator(values: pa.Array) -> str:
+    """The first that is at least a tenth as common as any other."""
+    counts = {mark: pc.match_substring(values, mark).true_count for mark in "|>;,"}
+    return next(mark for mark, count in counts.items() if 10 * count >= max(counts.values()))
+
+
+def _typed(values: pa.Array, kind: pa.DataType, lines: Array, path: str, name: str) -> pa.Array:
+    if values.type == kind:
+        return values
+    if is_list(values.type):
+        raise SessionRankError(f"{path}: {show(name)} holds lists, not plain values")
+    if is_list(kind):
+        lists = as_lists(values.fill_null(""), _separator(values))
+        return _lists(offsets_of(lengths(lists)), _cells(pc.list_flatten(lists)))
+    truths = pa.array([str(int(truth)) for truth in TRUTHS.values()]).take(
+        pc.index_in(pc.utf8_lower(values), pa.array([*TRUTHS]))
+    )
+    numbers = to_numbers(pc.coalesce(truths, pc.replace_substring_regex(values, CURRENCY, "")), lines, path, show(name))
+    return pa.array(numbers, mask=~np.isfinite(numbers)).cast(kind)

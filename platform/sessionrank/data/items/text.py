@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -39,16 +40,21 @@ def encoder_for(texts: pa.Array) -> str:
     return LATIN if latin >= 0.95 * letters else MULTILINGUAL
 
 
-def embedded(texts: pa.Array, encoder: str, scratch: Path) -> Iterator[Array]:
-    """The texts' vectors, a block at a time. Workers read the encoder from `scratch`, not from the hub."""
-    _fetch(encoder, folder := scratch / "encoder")
+def embedded(texts: pa.Array, encoder: str, scratch: Path | None) -> Iterator[Array]:
+    """The texts' vectors, a block at a time: by workers, which read the encoder from `scratch`, or else here."""
     size = int(np.clip(len(texts) // 16, *PIECE_TEXTS))
     pieces = (texts[first : first + size].to_pylist() for first in range(0, len(texts), size))
-    yield from Pieces.of(pieces).map(partial(_embed, folder))
+    if scratch is None:
+        yield from map(partial(_embed, *_loaded(encoder)), pieces)
+        return
+    with storage.publishing(folder := scratch / "encoder") as draft:
+        for part in _loaded(encoder):
+            part.save_pretrained(draft)
+    yield from Pieces.of(pieces).map(lambda piece: _embed(*_loaded(str(folder)), piece))
     storage.remove(folder)
 
 
-def _fetch(name: str, folder: Path) -> None:
+def _loaded(name: str) -> tuple[Any, Any]:
     with pretrained.loading(name, "data.text_encoder") as (transformers, source):
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         model, found = transformers.AutoModel.from_pretrained(
@@ -58,22 +64,15 @@ def _fetch(name: str, folder: Path) -> None:
             raise ValueError("it is no sentence encoder, or its weights are incomplete")
         if len(tokenizer) <= len(tokenizer.all_special_ids):
             raise ValueError("it has no tokenizer")
-        model.config.pools_first = False
+        model.config.pools_first = getattr(model.config, "pools_first", False)
         with suppress(OSError):  # sentence-transformers' note on how the model was trained; the usual way is a mean
             pooling = Path(transformers.utils.cached_file(source, "1_Pooling/config.json"))
             model.config.pools_first = bool(json.loads(pooling.read_bytes()).get("pooling_mode_cls_token"))
-    with storage.publishing(folder) as draft:
-        model.save_pretrained(draft)
-        tokenizer.save_pretrained(draft)
+    return tokenizer, model
 
 
-def _embed(folder: Path, texts: list[str]) -> Array:
+def _embed(tokenizer: Any, model: Any, texts: list[str]) -> Array:
     """A batch holds texts of one length, so there is no padding and a vector does not depend on its neighbours."""
-    transformers = pretrained.transformers()
-    with storage.fetched(folder) as local:
-        tokenizer, model = (
-            kind.from_pretrained(local) for kind in (transformers.AutoTokenizer, transformers.AutoModel)
-        )
     most = min(MAX_TOKENS, model.config.max_position_embeddings - 2)
     tokens = tokenizer(texts, truncation=True, max_length=most)["input_ids"]
     lengths, vectors = np.array(list(map(len, tokens))), np.empty((len(texts), model.config.hidden_size), np.float32)

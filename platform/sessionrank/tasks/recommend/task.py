@@ -13,7 +13,6 @@ from sessionrank import storage
 from sessionrank.artifacts.model_folder import WEIGHTS, ModelFolder
 from sessionrank.config.click_log import LogOptions
 from sessionrank.data.examples import examples_in
-from sessionrank.data.items.encoding import ENCODING
 from sessionrank.data.items.table import item_sources
 from sessionrank.data.parts import examples_of, plan_logs
 from sessionrank.data.prepared import ClickShard, Period, PreparedClicks
@@ -60,8 +59,6 @@ class RecommendTask(Task):
             or WEIGHTS not in earlier.manifest["files"]
         ):
             raise SessionRankError("train.init_from needs a trained recommend network, in this job and in that model")
-        if ENCODING in earlier.manifest["files"] and not self.data.items:
-            raise SessionRankError(f"{earlier.path} was trained with an item table; set data.items")
         try:
             ClickRanker(config=config, weights=earlier.path / WEIGHTS, **ClickRanker.own_fields(earlier)).new_network()
         except RuntimeError:
