@@ -81,7 +81,7 @@ def requests(given):
         for path in ("/healthz", "/readyz", "/v1/models", "/metrics", "/openapi.json"):
             rows.append([f"`GET {path}`", f"{median_ms(http.get, [path] * 20):.1f} ms", ""])
         took = (
-            command("promote", given.out / "small/run", "--port", server.port),
+            command("promote", given.out / "small/run", "--force", "--port", server.port),
             command("promote", shop, "--port", server.port),
         )
         rows.append(["`promote`", *(f"{value:.1f} s" for value in took)])

@@ -1,8 +1,10 @@
 """What the serving benchmarks share: real requests, a running service and `wrk`."""
 
 import json
+import os
 import socket
 import subprocess
+import tempfile
 import time
 from collections import Counter
 from contextlib import contextmanager
@@ -66,7 +68,8 @@ def running(*words, command=(*COMMAND, "serve")):
     """A server's process, with its `url` and `port`."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    process = psutil.Popen([*command, *map(str, words), "--port", str(port)], stderr=subprocess.PIPE, text=True)
+    words, state = [*command, *map(str, words), "--port", str(port)], tempfile.TemporaryDirectory()
+    process = psutil.Popen(words, env=os.environ | {"XDG_STATE_HOME": state.name}, stderr=subprocess.PIPE, text=True)
     try:
         next(line for line in process.stderr if line.startswith("Serving"))
         process.url, process.port = f"http://127.0.0.1:{port}", port
@@ -74,6 +77,7 @@ def running(*words, command=(*COMMAND, "serve")):
     finally:
         process.terminate()
         process.wait(60)
+        state.cleanup()
 
 
 def start_wrk(url, requests, connections, seconds, pause_ms=0):

@@ -32,6 +32,13 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group("alone" if alone else "shared"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_state(tmp_path_factory):
+    """Services keep their promotions here, and not in the user's home."""
+    with patch.dict("os.environ", XDG_STATE_HOME=str(tmp_path_factory.mktemp("state"))):
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared_ray():
     """One private Ray for every job that a test runs in this process."""

@@ -222,6 +222,7 @@ def serve(
     gpus: Annotated[float, typer.Option(min=0, max=1, help="The share of a GPU for each replica.")] = 0,
     max_queue: Annotated[int, typer.Option(min=1, help="Requests that may wait for a model in a replica.")] = 256,
     no_api_key: Annotated[bool, typer.Option("--no-api-key", help="Let anyone who reaches the host in.")] = False,
+    state: Annotated[str | None, typer.Option(metavar="DIR", help="Where promotions are kept for a restart.")] = None,
     plugin: Plugins = None,
 ) -> None:
     """Serve models over HTTP: here until Ctrl-C, or on a cluster for good."""
@@ -229,7 +230,7 @@ def serve(
     from sessionrank.serving.options import Options
 
     options = Options(
-        replicas=replicas, max_replicas=max_replicas, gpus=gpus, max_queue=max_queue, no_api_key=no_api_key
+        replicas=replicas, max_replicas=max_replicas, gpus=gpus, max_queue=max_queue, no_api_key=no_api_key, state=state
     )
     if address:
         from sessionrank.serving import remote
@@ -242,20 +243,23 @@ def serve(
 @app.command()
 def promote(
     model: Annotated[str | None, typer.Argument(metavar="[NAME=]MODEL", help="With --rollback, only [NAME].")] = None,
-    rollback: Annotated[bool, typer.Option("--rollback", help="Go back to the model before.")] = False,
+    rollback: Annotated[bool, typer.Option("--rollback", help="End the trial, or go back one promotion.")] = False,
+    share: Annotated[float, typer.Option(help="Try it on this share of the sessions.")] = 1,
+    force: Annotated[bool, typer.Option("--force", help="Even if it is worse, or has other items.")] = False,
     port: Annotated[int | None, typer.Option(help="Picks one of several services on this machine.")] = None,
     address: Cluster = None,
     plugin: Plugins = None,
 ) -> None:
     """Move a running service to another model, with no restart."""
+    from sessionrank.serving.promotion import Promotion, promote_here
+
+    promotion = Promotion(model, rollback, share, force)
     if address:
         from sessionrank.serving import remote
 
-        typer.echo(remote.promote(address, model, rollback))
+        typer.echo(remote.promote(address, promotion))
     else:
-        from sessionrank.serving.promotion import promote_here
-
-        typer.echo(promote_here(model, rollback, port))
+        typer.echo(promote_here(promotion, port))
 
 
 @app.command()

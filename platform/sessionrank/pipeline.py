@@ -48,7 +48,7 @@ def run(job: Job, folder: RunFolder, logger: Logger) -> dict[str, Any]:
     chosen, choices = pipeline.choose(trained, fitted)
     final = pipeline.refresh(chosen, training)
     test = pipeline.test(chosen[:-1] if pipeline.folds else [final])
-    pipeline.save(final)
+    pipeline.save(final, choices["validation"])
     figures = {"served": final.served, "test": test, **choices, "data": pipeline.task.summary()}
     return figures | training_summary(training, pipeline.task.METRIC) | tuning
 
@@ -288,9 +288,11 @@ class Pipeline:
             self.logger.say("Nothing in the test part has a relevant label to judge by, so it has no figures.")
         return figures
 
-    def save(self, ranker: Ranker) -> None:
+    def save(self, ranker: Ranker, validation: dict[str, Any] | None) -> None:
         if not is_written(self.folder.model):
-            self.task.save(ranker, [*self.whole.train, *self.whole.validation], self.earlier, self.folder.model)
+            self.task.save(
+                ranker, [*self.whole.train, *self.whole.validation], self.earlier, validation, self.folder.model
+            )
 
 
 def _refuse_overlap(task: Task, shards: Shards, learnt: Shards | ModelFolder, place: str) -> None:

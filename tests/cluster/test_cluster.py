@@ -125,9 +125,13 @@ def test_tuning_is_stopped_and_resumed_and_its_winner_is_served_from_s3(cluster)
     assert (served["items"], served["version"]) == (expected["items"], expected["version"])
     assert "API key" in cluster.get(*request)[1]
     assert "open-sesame" not in cluster.get(f"{DASHBOARD}/api/jobs/", "--oauth2-bearer", TOKEN)[1]
-    promoted = cluster.cli("promote", "s3://runs/clicks", *AT)
+    promoted = cluster.cli("promote", "s3://runs/clicks", "--force", *AT)
     version = json.loads(cluster.get(*request, "--oauth2-bearer", "open-sesame")[1])["version"]
     assert version != served["version"] and f"shop serves version {version}" in promoted
+    assert f"As last promoted, shop serves version {version}" in cluster.cli(
+        *serve, environment={"SESSIONRANK_API_KEY": "open-sesame"}
+    )
+    assert json.loads(cluster.get(*request, "--oauth2-bearer", "open-sesame")[1])["version"] == version
 
 
 @pytest.mark.parametrize(

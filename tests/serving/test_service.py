@@ -179,6 +179,10 @@ def test_promotion_a_failed_one_a_killed_replica_and_a_rollback_under_load(servi
         return result.stdout + result.stderr, service.http.post("/v1/recommend", json={"items": []}).json()["version"]
 
     with load_on(service, requests["recommend"]) as seen:
+        assert promote(tuned.path, "--share=0.3", "--force")[1] == old.version
+        tried = [service.http.post("/v1/recommend", json={"items": [], "session": n % 40}).json() for n in range(80)]
+        assert tried[:40] == tried[40:] and 2 < sum(reply["version"] == new.version for reply in tried[:40]) < 24
+        assert service.http.get("/v1/models").json()["models"][0]["trial"] == new.version
         assert promote(tuned.path)[1] == new.version
         said, version = promote(tmp_path / "broken")
         assert "failed to load, so the service is as it was" in said and version == new.version
@@ -201,6 +205,7 @@ def test_promotion_a_failed_one_a_killed_replica_and_a_rollback_under_load(servi
     for request, response in seen:
         assert_same(response.json(), models[response.json()["version"]].recommend(**request))
     assert {response.json()["version"] for _, response in seen} == set(models)
+    assert set(models) <= {sample.labels["version"] for sample in samples(service, "sessionrank_requests_total")}
 
 
 def test_http_gives_the_lists_of_predict_with_event_types_times_and_earlier_clicks(service, rich, tmp_path):
@@ -211,6 +216,13 @@ def test_http_gives_the_lists_of_predict_with_event_types_times_and_earlier_clic
         responses = pool.map(lambda body: service.http.post("/v1/recommend", json=body | {"model": "rich"}), bodies)
     for response, predicted in zip(responses, read_lines(tmp_path / "out"), strict=True):
         assert_same(response.json(), predicted | {"model": "rich"})
+    model, body = sessionrank.load(rich), {"item": "sku-7", "filter": {"price": {"gt": 9}}, "max_per": {"brand": 2}}
+    assert_same(
+        service.http.post("/v1/similar", json=body | {"model": "rich"}).json(),
+        model.similar(**body) | {"model": "rich"},
+    )
+    refusal = service.http.post("/v1/similar", json={"item": "sku-7", "model": "rich", "filter": {"colour": "red"}})
+    assert refusal.status_code == 422 and "'brand', 'price'" in refusal.json()["detail"]
 
 
 def test_a_taken_port_and_an_open_host_without_a_key_are_refused(service, trained):

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypedDict, get_args
+from typing import Any, NotRequired, TypedDict, get_args
 
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import Response
@@ -14,8 +14,9 @@ from starlette.requests import ClientDisconnect
 
 from sessionrank.data.requests import MAX_REQUEST_BYTES
 from sessionrank.errors import SessionRankError
-from sessionrank.serving.batching import Batcher, OverloadedError
+from sessionrank.serving.batching import OverloadedError
 from sessionrank.serving.options import key_digest
+from sessionrank.serving.served_models import Slot, Slots
 from sessionrank.serving.service import Service
 from sessionrank.tasks import model_type
 from sessionrank.tasks.model import Reply, validated
@@ -35,6 +36,21 @@ _REFUSALS = {
 
 class Refusal(TypedDict):
     detail: str
+
+
+class Listing(TypedDict):
+    name: str
+    task: str
+    version: str
+    trial: NotRequired[str]
+    share: NotRequired[float]
+
+
+def _listing(name: str, slot: Slot) -> Listing:
+    listing = Listing(name=name, task=slot.current.task, version=slot.current.version)
+    if slot.trial:
+        listing["trial"], listing["share"] = slot.trial.version, slot.share
+    return listing
 
 
 def build_api(service: Service, api_key: str | None, metrics: Callable[[], Awaitable[bytes]]) -> FastAPI:
@@ -59,10 +75,9 @@ def build_api(service: Service, api_key: str | None, metrics: Callable[[], Await
             api.post(f"/v1/{path}", name=path, response_model=Reply, responses=refusals, openapi_extra=extra)(route)
 
     @api.get("/v1/models", responses={401: refusals[401]}, openapi_extra=guarded)
-    async def list_models(http: Request) -> dict[str, list[dict[str, str]]]:
+    async def list_models(http: Request) -> dict[str, list[Listing]]:
         authorise(http)
-        models = ((name, batcher.model) for name, batcher in service.batchers.items())
-        return {"models": [{"name": name, "task": m.folder.task, "version": m.version} for name, m in models]}
+        return {"models": [_listing(name, slot) for name, slot in service.slots.items()]}
 
     @api.get("/healthz")
     async def health() -> dict[str, str]:
@@ -92,12 +107,13 @@ def _route(
     service: Service, task: str, request_type: Any, authorise: Callable[[Request], None]
 ) -> Callable[[Request], Awaitable[Response]]:
     async def rank(http: Request) -> Response:
-        started, name, status, fallback = time.perf_counter(), "", 500, False
+        started, name, version, status, fallback = time.perf_counter(), "", "", 500, False
         try:
             authorise(http)
             try:
                 request = validated(request_type, await _body(http))
-                name, batcher = _chosen(service.batchers, task, request.model)
+                name = _chosen(service.slots, task, request.model)
+                batcher = service.batchers[name, version := service.slots[name].version_for(request.session)]
                 batcher.model.check(request)
                 reply = await batcher.submit(request)
             except SessionRankError as error:
@@ -114,16 +130,16 @@ def _route(
             status = 499
             raise
         finally:
-            service.monitor.record(task, name, status, time.perf_counter() - started, fallback)
+            service.monitor.record(task, name, version, status, time.perf_counter() - started, fallback)
 
     return rank
 
 
-def _chosen(batchers: Mapping[str, Batcher], task: str, wanted: str | None) -> tuple[str, Batcher]:
-    names = [name for name, batcher in batchers.items() if batcher.model.folder.task == task]
+def _chosen(slots: Slots, task: str, wanted: str | None) -> str:
+    names = [name for name, slot in slots.items() if slot.current.task == task]
     if not names or (wanted and wanted not in names):
         raise HTTPException(404, f"no such model; this route has {', '.join(names) or 'none'}")
-    return wanted or names[0], batchers[wanted or names[0]]
+    return wanted or names[0]
 
 
 async def _body(http: Request) -> bytearray:

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 import uuid
-from collections.abc import Mapping
 from ipaddress import ip_address
 from typing import Annotated, Any, cast
 
@@ -17,7 +16,8 @@ from sessionrank.runtime import cluster_kv, ray_internals
 from sessionrank.runtime.resources import Capacity, widest
 from sessionrank.serving import served_models
 from sessionrank.serving.options import API_KEY, DEPLOYMENT, Options, api_key_digest
-from sessionrank.serving.served_models import Entry
+from sessionrank.serving.served_models import Entry, Slots
+from sessionrank.serving.state import State
 
 SYNC_SECONDS = 1.0
 """How often a replica looks for a promotion and shares its metrics."""
@@ -33,13 +33,17 @@ class Arguments(Options):
 def build(arguments: Arguments) -> serve.Application:
     for plugin in arguments.plugins:
         register(plugin)
-    entries = {name: Entry.of(folder) for name, folder in served_models.named_folders(arguments.models).items()}
-    return application(entries, Options(**arguments.model_dump(exclude={"models", "plugins"})))
+    state = State.of(folders := served_models.named_folders(arguments.models), arguments.state)
+    return application(state.read(folders), state, Options(**arguments.model_dump(exclude={"models", "plugins"})))
 
 
-def plan(entries: Mapping[str, Entry], options: Options, capacity: Capacity) -> tuple[int, int, int]:
+def _has_bert(slots: Slots) -> bool:
+    return any(slot.current.task == "search" for slot in slots.values())
+
+
+def plan(slots: Slots, options: Options, capacity: Capacity) -> tuple[int, int, int]:
     """The fewest and the most replicas, and the threads of each."""
-    nodes, has_bert = capacity.nodes_for(options.gpus > 0), any(entry.task == "search" for entry in entries.values())
+    nodes, has_bert = capacity.nodes_for(options.gpus > 0), _has_bert(slots)
     room = sum(int(node.gpus / options.gpus) if options.gpus else node.cpus for node in nodes)
     usual = min(2, room if capacity.is_limit else 2, options.max_replicas or 2)
     least = options.replicas or (1 if has_bert else max(usual, 1))
@@ -49,17 +53,17 @@ def plan(entries: Mapping[str, Entry], options: Options, capacity: Capacity) -> 
     return least, most, widest(most, False, nodes).threads if has_bert else 1
 
 
-def application(entries: dict[str, Entry], options: Options) -> serve.Application:
+def application(slots: Slots, state: State, options: Options) -> serve.Application:
     """Each replica holds every model with its ELM: a second deployment would cost four fifths of the throughput."""
-    least, most, threads = plan(entries, options, Capacity.of_cluster())
-    has_bert = any(entry.task == "search" for entry in entries.values())
+    least, most, threads = plan(slots, options, Capacity.of_cluster())
+    has_bert = _has_bert(slots)
     scaling = {"min_replicas": least, "max_replicas": most, "upscale_delay_s": 10}
     scaling["target_ongoing_requests"] = 4 if has_bert else 24
     deployment = serve.deployment(
         serve.ingress()(Replica),
         name=DEPLOYMENT,
         ray_actor_options={"num_cpus": threads, "num_gpus": options.gpus},
-        max_ongoing_requests=4 * options.max_queue * len(entries) + 64,  # the batchers shed load first, and say why
+        max_ongoing_requests=4 * options.max_queue * len(slots) + 64,  # the batchers shed load first, and say why
         max_queued_requests=1024,
         health_check_period_s=1,
         graceful_shutdown_wait_loop_s=0.2,
@@ -68,7 +72,7 @@ def application(entries: dict[str, Entry], options: Options) -> serve.Applicatio
     )
     key = f"service/{uuid.uuid4().hex}"
     return cast(
-        serve.Application, deployment.bind(key, served_models.to_json(entries), options, api_key_digest(), threads)
+        serve.Application, deployment.bind(key, served_models.to_json(slots), state, options, api_key_digest(), threads)
     )
 
 
@@ -76,7 +80,7 @@ class Replica:
     """The served models are listed in Ray's key-value store, where `promote` and new replicas find them."""
 
     async def __init__(  # type: ignore[misc]  # Serve awaits it
-        self, key: str, first: dict[str, Any], options: Options, api_key: str | None, threads: int
+        self, key: str, first: dict[str, Any], state: State, options: Options, api_key: str | None, threads: int
     ) -> None:
         from sessionrank.serving.service import Service
 
@@ -84,6 +88,7 @@ class Replica:
         if not (api_key or options.no_api_key or host == "localhost" or ip_address(host or "0.0.0.0").is_loopback):
             raise SessionRankError(f"Serve listens on {host}, so set {API_KEY}, or no_api_key")
         self._key, self._api_key, self._name = key, api_key, serve.get_replica_context().replica_id.unique_id
+        self._state = state
         self._service, self._changing = (
             Service(options.max_queue, "cuda" if options.gpus else "cpu", threads),
             asyncio.Lock(),
@@ -97,8 +102,9 @@ class Replica:
 
         return build_api(self._service, self._api_key, self._metrics)
 
-    async def key(self) -> str:
-        return self._key
+    async def whereabouts(self) -> tuple[str, State]:
+        """The key of the served models, and where they are kept for a restart."""
+        return f"{self._key}/models", self._state
 
     async def stage(self, entry: Entry) -> str | None:
         """Why the model cannot be served, if it cannot."""

@@ -12,20 +12,20 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 1, 2
 class Monitor:
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
-        labels = ["task", "model"]
+        labels = ["task", "model", "version"]
         self.requests = Counter("sessionrank_requests", "Ranking requests.", [*labels, "status"], registry=registry)
         self.errors = Counter("sessionrank_errors", "Those not answered with 200.", labels, registry=registry)
         self.fallbacks = Counter("sessionrank_fallbacks", "Replies of popular items.", labels, registry=registry)
         self.seconds = Histogram(
             "sessionrank_request_seconds", "Time in the replica.", labels, buckets=_SECONDS, registry=registry
         )
-        self.queued = Gauge("sessionrank_queued", "Requests waiting.", [*labels, "version"], registry=registry)
+        self.queued = Gauge("sessionrank_queued", "Requests waiting.", labels, registry=registry)
 
-    def record(self, task: str, model: str, status: int, seconds: float, fallback: bool) -> None:
-        self.requests.labels(task, model, status).inc()
-        self.seconds.labels(task, model).observe(seconds)
-        self.errors.labels(task, model).inc(status != 200)
-        self.fallbacks.labels(task, model).inc(fallback)
+    def record(self, task: str, model: str, version: str, status: int, seconds: float, fallback: bool) -> None:
+        self.requests.labels(task, model, version, status).inc()
+        self.seconds.labels(task, model, version).observe(seconds)
+        self.errors.labels(task, model, version).inc(status != 200)
+        self.fallbacks.labels(task, model, version).inc(fallback)
 
     def page(self) -> str:
         return generate_latest(self._registry).decode()

@@ -19,6 +19,7 @@ class Options(Config):
     gpus: float = Field(0, ge=0, le=1)
     max_queue: int = Field(256, ge=1)
     no_api_key: bool = False
+    state: str | None = None
 
 
 def key_digest(key: str) -> str:

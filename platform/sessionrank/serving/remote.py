@@ -8,8 +8,8 @@ from sessionrank.config.plugins import plugin_for
 from sessionrank.errors import SessionRankError
 from sessionrank.runtime.jobs import DASHBOARD_SCHEMES, jobs_at
 from sessionrank.runtime.session import joined
+from sessionrank.serving import promotion
 from sessionrank.serving.options import API_KEY_DIGEST, Options, api_key_digest
-from sessionrank.serving.promotion import promote_on_cluster
 from sessionrank.serving.served_models import named_folders, split_name
 from sessionrank.serving.server import require_key, serve_on_cluster
 
@@ -25,12 +25,13 @@ def serve(address: str, models: Sequence[str], host: str, port: int, options: Op
         return serve_on_cluster(models, host, port, options)
 
 
-def promote(address: str, word: str | None, rollback: bool) -> str:
+def promote(address: str, wanted: promotion.Promotion) -> str:
     if address.startswith(DASHBOARD_SCHEMES):
-        words = [word] if word else []
-        return _run_on_head(address, ["promote", *words, *["--rollback"] * rollback], [] if rollback else words)
+        words = [wanted.word] if wanted.word else []
+        flags = [f"--share={wanted.share}", *["--rollback"] * wanted.rollback, *["--force"] * wanted.force]
+        return _run_on_head(address, ["promote", *words, *flags], [] if wanted.rollback else words)
     with joined(address):
-        return promote_on_cluster(word, rollback)
+        return promotion.promote(wanted)
 
 
 def _run_on_head(address: str, words: Sequence[str], models: Sequence[str]) -> str:
@@ -44,4 +45,4 @@ def _run_on_head(address: str, words: Sequence[str], models: Sequence[str]) -> s
         log = "".join(jobs.log(job, follow=True))
         if cause := jobs.failure(job):
             raise SessionRankError(cause)
-        return next(line for line in reversed(log.splitlines()) if line.startswith("Serving on") or " serves " in line)
+        return "\n".join(line for line in log.splitlines() if line.startswith("Serving on") or " serves " in line)

@@ -19,7 +19,8 @@ from sessionrank.runtime.local import CONTACT, contact_details
 from sessionrank.runtime.session import ray_session
 from sessionrank.serving.options import API_KEY, DEPLOYMENT, Options, api_key_digest
 from sessionrank.serving.promotion import replicas_handle
-from sessionrank.serving.served_models import Entry, named_folders
+from sessionrank.serving.served_models import named_folders
+from sessionrank.serving.state import State
 
 WAIT_MINUTES = 20
 """For the nodes of the first replicas."""
@@ -75,15 +76,18 @@ def _deploy(
     from sessionrank.runtime.waiting import watching_nodes
     from sessionrank.serving.application import application, plan
 
-    entries = {name: Entry.of(folder, copies) for name, folder in folders.items()}
-    least, _, threads = plan(entries, options, Capacity.of_cluster())
+    slots = (state := State.of(folders, options.state, port if copies else None)).read(folders, copies)
+    for name, slot in slots.items():
+        if name not in folders or slot.trial or slot.current.version != folders[name].version:
+            logger.say(f"As last promoted, {name} serves {slot}. That is kept in {state.folder}.")
+    least, _, threads = plan(slots, options, Capacity.of_cluster())
     needed = Placement(math.ceil(least * (options.gpus or 1)), threads, options.gpus > 0)
     logs = {"enable_access_log": False, "log_level": "WARNING"}
     with logger.stage("Loading models"):
         try:
             with watching_nodes(needed, WAIT_MINUTES, logger.say):
                 serve.start(http_options={"host": host, "port": port}, logging_config=logs)
-                serve.run(application(entries, options), name=DEPLOYMENT, logging_config=logs)
+                serve.run(application(slots, state, options), name=DEPLOYMENT, logging_config=logs)
         except TransientError:
             serve.delete(DEPLOYMENT)  # else it would go on asking for nodes
             raise TransientError(f"the service needs {needed}, which did not come in {WAIT_MINUTES} minutes") from None

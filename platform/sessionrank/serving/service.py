@@ -2,7 +2,6 @@
 
 import asyncio
 import sys
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -10,7 +9,7 @@ from sessionrank.config import plugins
 from sessionrank.errors import SessionRankError
 from sessionrank.serving.batching import Batcher
 from sessionrank.serving.monitoring import Monitor
-from sessionrank.serving.served_models import Entry
+from sessionrank.serving.served_models import Entry, Slots
 from sessionrank.tasks.model import Model, load
 from sessionrank_models.step import use_threads
 
@@ -19,8 +18,10 @@ QUICK_ON_LOOP = 24
 
 class Service:
     def __init__(self, max_queue: int, device: str, threads: int) -> None:
-        self.batchers: dict[str, Batcher] = {}
-        """By the models' names. The first of a task is its default."""
+        self.slots: Slots = {}
+        """The first of a task is its default."""
+        self.batchers: dict[tuple[str, str], Batcher] = {}
+        """By name and version."""
         self.monitor, self.draining = Monitor(), False
         self._max_queue, self._device = max_queue, device
         self._staged: Model[Any] | None = None
@@ -33,30 +34,29 @@ class Service:
         """Load a model and try it, while the others go on serving."""
         self._staged = await self._loaded(entry)
 
-    async def follow(self, entries: Mapping[str, Entry]) -> None:
+    async def follow(self, slots: Slots) -> None:
         """Serve these models from now on. A request that is queued for an earlier one is answered by it."""
         batchers = {}
-        for name, entry in entries.items():
-            batcher = self.batchers.get(name)
-            if batcher is None or batcher.model.version != entry.version:
+        for name, entry in ((name, entry) for name, slot in slots.items() for entry in slot.serving):
+            if (batcher := self.batchers.get((name, entry.version))) is None:
                 model = await self._loaded(entry)
                 executor, on_loop = (self._bert, 0) if entry.task == "search" else (self._quick, QUICK_ON_LOOP)
                 batcher = Batcher(model, executor, self._max_queue, on_loop)
                 self._staged = None
-            batchers[name] = batcher
-        self.batchers = batchers
+            batchers[name, entry.version] = batcher
+        self.slots, self.batchers = slots, batchers
 
     def metrics(self) -> str:
         self.monitor.queued.clear()
-        for name, batcher in self.batchers.items():
-            self.monitor.queued.labels(batcher.model.folder.task, name, batcher.model.version).set(len(batcher))
+        for (name, version), batcher in self.batchers.items():
+            self.monitor.queued.labels(batcher.model.folder.task, name, version).set(len(batcher))
         return self.monitor.page()
 
     async def _loaded(self, entry: Entry) -> Model[Any]:
         if self._staged and self._staged.version == entry.version:
             return self._staged
         if entry.plugin:
-            await asyncio.to_thread(plugins.load, plugins.Plugin(**entry.plugin))
+            await asyncio.to_thread(plugins.load, entry.plugin)
         model: Model[Any] = await asyncio.to_thread(load, entry.path, self._device)
         if model.version != entry.version:
             raise SessionRankError(f"{entry.path} no longer holds version {entry.version}")

@@ -45,6 +45,8 @@ class Request(BaseModel):
     """Echoed in the reply."""
     model: str | None = None
     """Picks one of several served models."""
+    session: Id | None = None
+    """Decides which version answers during a trial promotion, and nothing else."""
     k: K | None = None
     """How many items to return."""
 

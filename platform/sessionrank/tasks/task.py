@@ -50,6 +50,7 @@ class Fitted:
 class Task(ABC):
     METRIC: ClassVar[str]
     """What validation scores."""
+    BASELINE: ClassVar[str]
     CUTOFFS: ClassVar[tuple[int, ...]] = graded.CUTOFFS
     RANKER: ClassVar[type[Ranker]]
     UNIT: ClassVar[str] = "sessions"
@@ -167,9 +168,24 @@ class Task(ABC):
         storage.write_arrays(folder / SEEN, {"digests": np.unique(self._all_digests(learnt))})
         return {}
 
-    def save(self, ranker: Ranker, learnt: Shards, earlier: ModelFolder | None, path: Path) -> None:
+    def scorecard(self, validation: Mapping[str, Any]) -> dict[str, Any]:
+        """What `promote` compares. As a multiple of the baseline's score, it holds across days."""
+        score, yardstick = (validation["systems"][name][self.METRIC] for name in ("final", self.BASELINE))
+        figures = {"score": score, "high": validation["intervals"]["final"][self.METRIC][1], "yardstick": yardstick}
+        return {"metric": self.METRIC, "baseline": self.BASELINE} | figures
+
+    def save(
+        self,
+        ranker: Ranker,
+        learnt: Shards,
+        earlier: ModelFolder | None,
+        validation: Mapping[str, Any] | None,
+        path: Path,
+    ) -> None:
         manifest = {"task": self.job.task, "model": ranker.config.model_dump(mode="json"), "served": ranker.served}
         manifest["data"] = self.data.model_dump(mode="json", include=self.reading_keys())
+        if validation and self.BASELINE in validation["systems"]:
+            manifest["validation"] = self.scorecard(validation)
         if plugin := plugin_of(ranker.config):
             manifest["plugin"] = plugin.origin
         with writing_model_folder(path, manifest) as draft:

@@ -37,6 +37,7 @@ REFRESH_SPAN = 3
 
 class RecommendTask(Task):
     METRIC = "ndcg@20"
+    BASELINE = "session_knn"
     CUTOFFS = CUTOFFS
     RANKER = ClickRanker
     REFRESHES = True

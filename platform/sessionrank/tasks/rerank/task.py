@@ -40,6 +40,7 @@ from sessionrank_models.rerank.ratings import BIAS, MOVIE_MEAN
 
 class RerankTask(Task):
     METRIC = "ndcg@10"
+    BASELINE = "best_feature"
     RANKER = ListRanker
     UNIT = "lists"
     READING = "Reading lists"

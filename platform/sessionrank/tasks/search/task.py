@@ -40,6 +40,7 @@ RERANKER_QUERIES = 2000
 
 class SearchTask(Task):
     METRIC = VALIDATION_METRIC
+    BASELINE = "bm25"
     RANKER = SearchRanker
     READING = "Reading sessions"
 
