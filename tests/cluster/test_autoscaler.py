@@ -146,6 +146,7 @@ def test_serve_gets_its_nodes_and_so_does_the_rayservices_config(cluster):
     cluster.kill()
 
 
+@pytest.mark.slow
 def test_auto_starts_the_gpu_workers_and_never_trains_on_the_head(shop):
     """The model is a package that only the submitting side can import."""
     with own_folder() as folder, Autoscaled(folder, 1, {"CPU": 1, "GPU": 1}, 2) as cluster:

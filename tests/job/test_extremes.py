@@ -59,6 +59,7 @@ def test_each_is_read_or_refused_with_its_cause(tmp_path):
         assert line == expected if len(expected) == 1 else expected in line.lower(), name
 
 
+@pytest.mark.slow
 def test_a_job_learns_from_a_session_of_100000_clicks(run_job, tmp_path):
     bot = [number * 7919 % 50 for number in range(100_000)]
     log = write_log(tmp_path / "log.csv", [bot, *random_sessions(0, 100, 50)], clock=False)

@@ -73,10 +73,10 @@ def test_a_model_that_is_not_finite_is_never_published(trained, shared_ray, tmp_
 
 
 def test_a_log_that_is_replaced_while_a_run_starts_stays_out_of_the_cache(run_job, shop, tmp_path, monkeypatch):
-    log, split = write_log(tmp_path / "log.csv", shop[:100]), preparation._split
+    log, read = write_log(tmp_path / "log.csv", shop[:100]), preparation._read
     words = [f"data.path={log}", f"data.cache={tmp_path / 'cache'}", *POPULAR]
     with monkeypatch.context() as patch, pytest.raises(SessionRankError, match="changed while it was being read"):
-        patch.setattr(preparation, "_split", lambda *given: write_log(log, shop[:200]) and split(*given))
+        patch.setattr(preparation, "_read", lambda *given, **how: write_log(log, shop[:200]) and read(*given, **how))
         run_job(*words)
     write_log(log, shop[:100])
     parts = run_job(*words).metrics["data"]

@@ -129,7 +129,7 @@ def test_no_visitor_carries_the_test_part(write, report, rows):
 def test_each_visitor_keeps_within_the_limit(seed, people):
     random = np.random.default_rng(seed)
     keys = np.array([(at, at) for at in range(500)], [("start", np.int64), ("row", np.int64)])
-    outline = parts.Outline(keys, random.zipf(1.7, 500).clip(1, 999), random.zipf(1.3, 500) % people)
+    outline = parts.Outline(keys, random.zipf(1.7, 500).clip(1, 999), random.zipf(1.3, 500) % people, 1)
     train, *held_out = parts.plan_parts(ClickData(path=""), {"train": outline}, True)["train"]
     share = max(0.02, 2 / len(set(outline.visitors)))
     assert train.stop > 0

@@ -86,6 +86,7 @@ def test_a_list_network_from_a_file_is_tuned(mlp):
     )
 
 
+@pytest.mark.slow
 def test_a_search_network_from_a_file_learns(run_job, logs):
     sessionrank.register(ROOT / "examples/bag_of_words.py")
     words = [

@@ -214,6 +214,7 @@ def test_the_real_sets_give_their_published_counts(train, test, examples, run_jo
 
 
 @needs_data
+@pytest.mark.slow
 def test_a_real_log_needs_no_setting_to_be_read_and_learnt(run_job):
     log = f"data.path={SHARED}/click-logs/yoochoose-100k.tsv"
     systems = run_job(log, "train.epochs=1", "train.refresh=false", "rerank.name=none").metrics["test"]["systems"]

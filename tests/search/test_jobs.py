@@ -102,6 +102,7 @@ def test_poss_never_reads_a_hidden_click(coca, tmp_path):
     assert runs("hidden", 1) == plain != runs("observed", 0)
 
 
+@pytest.mark.slow
 def test_cars_in_folds_tests_every_query_once_and_suggests(run_job, logs):
     words = ["task=search", "model.name=cars", f"model.encoder={TINY}", "model.dimension=64", "train.epochs=4"]
     run = run_job(f"data.path={logs[0]}", *words, "data.folds=3", "train.learning_rate=0.01")

@@ -9,6 +9,8 @@ from ray._private import ray_constants, utils, worker
 from ray._private.authentication_test_utils import reset_auth_token_state
 from ray.experimental import internal_kv
 
+from sessionrank.errors import TransientError
+
 HEAD_RESOURCE = "node:__internal_head__"
 kv_put = internal_kv._internal_kv_put
 kv_get = internal_kv._internal_kv_get
@@ -23,7 +25,10 @@ def reread_network_settings() -> None:
 
 
 def start_in(folder: Path, **options: Any) -> None:
-    ray.init(address="local", _temp_dir=str(folder), **options)
+    try:
+        ray.init(address="local", _temp_dir=str(folder), **options)
+    except Exception as error:  # on a machine that is too busy, Ray raises a bare one
+        raise TransientError(f"Ray did not start: {str(error).strip().partition('\n')[0]}") from None
 
 
 def started_by_this_process() -> bool:
