@@ -51,7 +51,7 @@ FORMS = {
     "a European spreadsheet": lambda path: path.write_text(
         "\ufeffCatalogue of May\r\n\r\n"
         + spelt(price=lambda price: f"{price} €".replace(".", ",")).to_csv(index=False, sep=";", lineterminator="\r\n")
-        + ";;;;;\r\n"
+        + ";;;;;\r\nTotal;;;;23276,5;\r\n"
     ),
 }
 

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import sessionrank
 from sessionrank.config.recommend import ClickData
 from sessionrank.data import parts
 from sessionrank.data.cleaning import period
@@ -163,3 +164,8 @@ def test_a_run_stops_if_most_of_the_log_is_left_out(shared_ray, write, report, t
         prepare(ClickData(path=path), Vocabulary.empty(), tmp_path / "prepared")
     assert report(path)["split"] == {"refused": str(error.value)}
     assert "test" in report(path, max_left_out=1)["split"]
+
+
+def test_inspect_counts_an_event_type_under_its_usual_spelling(tmp_path):
+    (log := tmp_path / "log.csv").write_text("session_id,item_id,event\n1,a,VIEW\n1,b,View\n1,c,View\n1,c,cart\n")
+    assert sessionrank.inspect(log)["types"] == {"View": 3, "cart": 1}

@@ -80,6 +80,16 @@ def test_a_constrained_list_is_the_whole_ranking_less_what_is_not_allowed(
         assert ask(k=k, filter=conditions, max_per=caps, exclude=["sku-5"])["items"] == expected[:k]
 
 
+def test_dates_have_bounds_and_text_matches_however_it_was_typed(trained, tmp_path):
+    added, brands = ["2024-01-31 09:00", "2024-02-01", "2023-12-01"], ["Cafe\u0301\xa0A", "Café A", "Cafe A"]
+    sessionrank.update(
+        trained, pd.DataFrame({"sku": ["sku-1", "sku-2", "sku-3"], "added": added, "brand": brands}), tmp_path / "b"
+    )
+    model = sessionrank.load(tmp_path / "b")
+    for wanted in ({"added": {"gte": "2024-01-31T08:00"}}, {"brand": "Café A"}):
+        assert set(model.recommend([], filter=wanted)["items"]) == {"sku-1", "sku-2"}
+
+
 def test_a_constrained_request_changes_no_other_in_its_batch(model):
     bodies = [
         {},

@@ -42,7 +42,7 @@ def inspect_log(path: str, data: ClickData) -> dict[str, Any]:
         "events": tally.events,
         "sessions": len(sessions),
         "items": len(items),
-        "types": dict(tally.types.most_common(EVENT_TYPES)),
+        "types": _types(tally.types),
         "skipped": dict(tally.skipped),
         "duplicates": "left out" if data.drop_duplicates and log.tells_copies else "kept",
         "time": log.clock and {"format": log.clock.format, **_span(log, times)},
@@ -51,6 +51,14 @@ def inspect_log(path: str, data: ClickData) -> dict[str, Any]:
         "split": _split(data, logs, read, table and table.ids) if all(whole for _, _, whole in read.values()) else None,
         "preview": sessions.select(["session", "items"]).slice(0, PREVIEW).to_pylist(),
     }
+
+
+def _types(counts: Counter[str]) -> dict[str, int]:
+    """Letter case makes no difference, so each goes by its most common spelling."""
+    usual, merged = {name.lower(): name for name, _ in reversed(counts.most_common())}, Counter[str]()
+    for name, count in counts.items():
+        merged[usual[name.lower()]] += count
+    return dict(merged.most_common(EVENT_TYPES))
 
 
 def _read(log: Log, every_type: bool) -> tuple[pa.Table, Tally, bool]:

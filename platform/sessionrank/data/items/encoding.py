@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from sessionrank import storage
 from sessionrank.data.items.roles import Role
-from sessionrank.data.items.table import ItemTable, Layout
+from sessionrank.data.items.table import ItemTable, Layout, comparable
 from sessionrank.data.logs.columns import named
 from sessionrank.data.tables.cells import as_text, mask
 from sessionrank.data.tables.nesting import is_list
@@ -196,9 +196,9 @@ def read_titles(folder: Path) -> Any:
 def _tags(values: pa.Array) -> tuple[Array, pa.Array]:
     """Each row's distinct values in lower case, with their rows."""
     if not is_list(values.type):
-        return np.flatnonzero(mask(values.is_valid())), pc.utf8_lower(as_text(values.drop_null()))
+        return np.flatnonzero(mask(values.is_valid())), pc.utf8_lower(comparable(as_text(values.drop_null())))
     values = pc.list_slice(values, 0, MAX_TAGS)
-    pairs = pa.table({"row": pc.list_parent_indices(values), "tag": pc.utf8_lower(pc.list_flatten(values))})
+    pairs = pa.table({"row": pc.list_parent_indices(values), "tag": pc.utf8_lower(comparable(pc.list_flatten(values)))})
     pairs = pairs.group_by(["row", "tag"], use_threads=False).aggregate([])
     return pairs["row"].to_numpy(), pairs["tag"].combine_chunks()
 

@@ -1,5 +1,6 @@
 """Reading an item table."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any, get_args
@@ -26,6 +27,7 @@ MAX_ITEMS, MAX_COLUMNS = 20_000_000, 500
 _ID_NAMES = f"{USUAL_NAMES['item']} id stockcode variantid"
 _HEADER_NAMES = f"{_ID_NAMES} title name description category categoryid brand price tags genres"
 TRUTHS = dict.fromkeys(("true", "yes", "t", "y"), True) | dict.fromkeys(("false", "no", "f", "n"), False)
+_TOTAL = r"(?i)(grand )?totals?:?|sum|summe|gesamt"
 _MISSING = pa.array(sorted({*NO_ITEM} - {"-1", "-1.0"}))
 
 
@@ -115,6 +117,11 @@ def overlaid(table: ItemTable, ids: pa.Array, earlier: pa.Table) -> ItemTable:
     return replace(table, columns=pa.table(columns))
 
 
+def comparable(text: pa.Array) -> pa.Array:
+    """However its accents, spaces and wide letters were typed."""
+    return pc.utf8_normalize(text, "NFKD")
+
+
 def known_share(ids: pa.Array, clicked: pa.Array) -> float:
     """How many of a log's items the table has."""
     return round(float(pc.is_in(clicked, ids).true_count / max(len(clicked), 1)), 4)
@@ -154,6 +161,8 @@ def _lists(offsets: Array, values: pa.Array) -> pa.Array:
 
 
 def _one_row_each(table: pa.Table, key: str, path: str) -> tuple[pa.Table, Counter[str]]:
+    if is_summed := bool(re.fullmatch(_TOTAL, table[key][-1].as_py())):
+        table = table[:-1]
     named_rows = table.filter(pc.invert(pc.is_in(table[key], pa.array(NO_ITEM))))
     codes = named_rows[key].combine_chunks().dictionary_encode().indices.to_numpy()
     last = np.sort(len(codes) - 1 - np.unique(codes[::-1], return_index=True)[1])
@@ -163,7 +172,7 @@ def _one_row_each(table: pa.Table, key: str, path: str) -> tuple[pa.Table, Count
             "give each item one row, or set data.item_columns.id"
         )
     skipped = Counter({"no id": len(table) - len(codes), "a later row has its id": len(codes) - len(last)})
-    return named_rows.take(last), skipped
+    return named_rows.take(last), skipped + Counter({"below the table": int(is_summed)})
 
 
 def _type_of(values: pa.Array, role: Role | None, name: str) -> pa.DataType:

@@ -1,6 +1,7 @@
 """`filter` and `max_per`, on the columns of a model's item table."""
 
 import operator
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sessionrank.data.items.table import TRUTHS
+from sessionrank.data.items.table import TRUTHS, comparable
 from sessionrank.data.tables.cells import mask
 from sessionrank.data.tables.messages import show
 from sessionrank.data.tables.nesting import is_list, lengths
@@ -18,6 +19,7 @@ from sessionrank.errors import SessionRankError
 from sessionrank.tasks.recommend.requests import Condition, Constrained
 from sessionrank_models.arrays import Array, Ragged, kernel
 
+_ISO_DATE = r"^\d{4}-\d\d-\d\d"
 _COMPARISONS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 
 
@@ -33,7 +35,8 @@ class Column:
     @classmethod
     def of(cls, name: str, cells: pa.Array) -> "Column":
         tagged = is_list(cells.type)
-        encoded = (pc.list_flatten(cells) if tagged else cells.drop_null()).dictionary_encode()
+        values = pc.list_flatten(cells) if tagged else cells.drop_null()
+        encoded = (comparable(values) if values.type == pa.string() else values).dictionary_encode()
         codes = Ragged.from_lengths(
             lengths(cells) if tagged else mask(cells.is_valid()), encoded.indices.to_numpy().copy()
         )
@@ -60,7 +63,7 @@ class Column:
         for name, compare in _COMPARISONS.items():
             if (bound := getattr(condition, name)) is not None:
                 bound = self._typed(bound, is_bound=True)
-                tests.append(compare(self._texts if isinstance(bound, str) else self.numbers, bound))
+                tests.append(compare(self._dates if isinstance(bound, str) else self.numbers, bound))
         if tests:
             _narrow(allowed, self.codes.offsets, self.codes.values, np.logical_and.reduce(tests), 1, len(self.values))
         if condition.not_in:
@@ -69,24 +72,29 @@ class Column:
             _narrow(allowed, self.codes.offsets, self.codes.values, self._among(condition.all or ()), wanted, wanted)
 
     @cached_property
-    def _texts(self) -> Array:
-        return np.array(self.values.to_pylist(), np.dtypes.StringDType())
+    def _dates(self) -> Array | None:
+        """ISO dates sort as text."""
+        if pc.match_substring_regex(self.values, _ISO_DATE).false_count:
+            return None
+        return np.array(pc.replace_substring(self.values, " ", "T").to_pylist(), np.dtypes.StringDType())
 
     def _among(self, values: Sequence[Any]) -> Array:
         typed = list(map(self._typed, values))
         if self.values.type == pa.string():
-            return mask(pc.is_in(self.values, pa.array(typed, pa.string())))
+            return mask(pc.is_in(self.values, comparable(pa.array(typed, pa.string()))))
         assert self.numbers is not None
         return np.isin(self.numbers, typed)
 
     def _typed(self, value: Any, is_bound: bool = False) -> str | float:
         """A request's value as the column has its own."""
-        if self.values.type == pa.string():
-            if is_bound and not isinstance(value, str) and self.numbers is None:
-                raise SessionRankError(f"filter: {show(self.name)} holds text, so its bounds must be text")
-            if is_bound and not isinstance(value, str):
-                return float(value)
+        if self.values.type == pa.string() and not is_bound:
             return value.strip() if isinstance(value, str) else str(value).lower().removesuffix(".0")
+        if self.numbers is None:
+            if self._dates is None or not re.match(_ISO_DATE, str(value)):
+                raise SessionRankError(
+                    f"filter: {show(self.name)} holds text; bounds need numbers, or dates like 2024-01-31"
+                )
+            return str(value).replace(" ", "T")
         try:
             return float(TRUTHS.get(value.strip().lower(), value) if isinstance(value, str) else value)
         except ValueError:
