@@ -3,6 +3,8 @@
 A rough product, whose error has a known bound, rules out all but a few hundred items. Those are scored exactly.
 """
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,6 +15,8 @@ from sessionrank_models.step import has_instructions
 
 _TILE_SCORES = 3_000_000
 """Queries are scanned in tiles whose rough scores have about this many entries."""
+_FEW_QUERIES = 3
+"""For so few, reading the table is most of the work, so bytes are quicker on any processor."""
 _BLOCK = 32
 _ROUNDING = 1e-5
 
@@ -29,15 +33,20 @@ class Catalogue:
         self.vectors: Array = vectors.cpu().numpy()
         self.members = np.arange(len(vectors)) if members is None else members
         self._longest = float(vectors.norm(dim=1).max())
-        self._unit, self._error, rows = 1.0, 0.0, torch.from_numpy(self.members)
-        if has_fast_bytes(vectors.device):
-            self._unit = max(float(vectors.max()), -float(vectors.min()), 1e-30) / 127
-            self._rough = torch.empty(len(rows), vectors.shape[1], dtype=torch.int8)
-            for some, rough in zip(rows.split(65_536), self._rough.split(65_536), strict=True):
-                rough.copy_(rounded := ((part := vectors[some]) / self._unit).round_())
-                self._error = max(self._error, float((rounded.mul_(self._unit) - part).norm(dim=1).max()))
-        else:
-            self._rough = vectors if members is None else vectors[rows]
+        self._table, self._unit = vectors, max(float(vectors.max()), -float(vectors.min()), 1e-30) / 127
+
+    @cached_property
+    def _floats(self) -> Tensor:
+        return self._table if len(self.members) == len(self._table) else self._table[torch.from_numpy(self.members)]
+
+    @cached_property
+    def _bytes(self) -> tuple[Tensor, float]:
+        """The members' rounded vectors, and the most that one is off."""
+        rough, error = torch.empty(len(self.members), self._table.shape[1], dtype=torch.int8), 0.0
+        for some, rows in zip(torch.from_numpy(self.members).split(65_536), rough.split(65_536), strict=True):
+            rows.copy_(rounded := ((part := self._table[some]) / self._unit).round_())
+            error = max(error, float((rounded.mul_(self._unit) - part).norm(dim=1).max()))
+        return rough, error
 
     def top(self, queries: Array, k: int) -> tuple[Array, Array]:
         """The best k members for each query, or as many as there are."""
@@ -50,18 +59,20 @@ class Catalogue:
 
     def _scan(self, queries: Array) -> tuple[Array, Array, Array]:
         """[queries, items] rough products, what one is worth in each row, and the most that it may be off."""
-        if self._rough.dtype != torch.int8:
-            rough = (torch.from_numpy(queries).to(self._rough.device) @ self._rough.T).cpu().numpy()
-            return (
-                rough,
-                np.ones(len(queries)),
-                _ROUNDING * self._longest * np.linalg.norm(queries.astype(float), axis=1),
-            )
-        rounded, units, bounds = _rounded(queries, self._longest, self._error)
-        small = torch.from_numpy(rounded)
-        if len(small) == 1:  # four times as fast this way round
-            return torch._int_mm(self._rough, small.view(-1, 1)).numpy().reshape(1, -1), units * self._unit, bounds
-        return torch._int_mm(small, self._rough.T).numpy(), units * self._unit, bounds
+        device = self._table.device
+        if not has_fast_bytes(device) and (len(queries) > _FEW_QUERIES or device.type != "cpu"):
+            rough = (torch.from_numpy(queries).to(device) @ self._floats.T).cpu().numpy()
+            bounds = _ROUNDING * self._longest * np.linalg.norm(queries.astype(float), axis=1)
+            return rough, np.ones(len(queries)), bounds
+        table, error = self._bytes
+        rounded, units, bounds = _rounded(queries, self._longest, error)
+        if not has_fast_bytes(device):
+            rough = _byte_products(rounded, table.numpy())
+        elif len(rounded) == 1:  # four times as fast this way round
+            rough = torch._int_mm(table, torch.from_numpy(rounded).view(-1, 1)).numpy().reshape(1, -1)
+        else:
+            rough = torch._int_mm(torch.from_numpy(rounded), table.T).numpy()
+        return rough, units * self._unit, bounds
 
 
 class VectorScores(Scores):
@@ -92,6 +103,18 @@ def _rounded(queries: Array, longest: float, error: float) -> tuple[Array, Array
             length += queries[row, at] ** 2
         units[row], bounds[row] = unit, lost**0.5 * (longest + error) + length**0.5 * (error + _ROUNDING * longest)
     return rounded, units, bounds
+
+
+@kernel()
+def _byte_products(queries: Array, table: Array) -> Array:
+    out = np.empty((len(queries), len(table)), np.int32)
+    for item in range(len(table)):
+        for row in range(len(queries)):
+            total = np.int32(0)
+            for at in range(table.shape[1]):
+                total = np.int32(total + np.int32(queries[row, at]) * np.int32(table[item, at]))
+            out[row, item] = total
+    return out
 
 
 @kernel(fastmath=True)

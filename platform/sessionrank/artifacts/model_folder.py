@@ -14,6 +14,7 @@ FORMAT_VERSION = 2
 MANIFEST = "model.json"
 WEIGHTS = "weights.safetensors"
 ELM = "elm.safetensors"
+ITEMS = "items.arrow"
 SEEN = "seen.arrow"
 """Digests of the lists or sessions that the model was fitted and chosen on."""
 

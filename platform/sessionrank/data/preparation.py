@@ -128,8 +128,10 @@ def _signals(prepared: PreparedClicks, data: ClickData, sessions: Ragged, earlie
     events = tuple(dict.fromkeys([*earlier.events, *common, *data.event_weights]))[:MAX_EVENT_TYPES]
     use_events, use_history = data.use_events and len(events) > 1, data.history == "user"
     use_times = prepared.summary["timed"] and (data.use_times is True or use_events or use_history)
-    clicks = len(sessions.values)
-    repeats = clicks - len(sessions) < STEPS_WITHOUT_REPEAT or len(sessions.distinct().values) < clicks
+    samples = sessions.take(np.arange(min(len(sessions), 1000))), sessions  # the first is quick, and mostly enough
+    repeats = len(sessions.values) - len(sessions) < STEPS_WITHOUT_REPEAT or any(
+        len(some.distinct().values) < len(some.values) for some in samples
+    )
     return Signals(events=events, use_events=use_events, use_times=use_times, use_history=use_history, repeats=repeats)
 
 

@@ -9,12 +9,13 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from sessionrank import storage
+from sessionrank.artifacts.model_folder import ITEMS
 from sessionrank.data.vocabulary import Vocabulary
 from sessionrank_models.arrays import Ragged
 from sessionrank_models.recommend.index import SessionIndex
 from sessionrank_models.recommend.marks import Signals
 
-ITEMS, INDEX, SIGNALS = "items.arrow", "index.arrow", "signals.json"
+INDEX, SIGNALS = "index.arrow", "signals.json"
 Period = Literal["train", "refresh"]
 """What a model may know: the training part, or that and the validation part."""
 

@@ -7,6 +7,7 @@ cross each shuffle in parcels, a few for each block, since Ray Data sorts whatev
 import pickle
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, pairwise
@@ -43,6 +44,8 @@ from sessionrank_models.arrays import Array, offsets_of
 
 BUCKET_BYTES = 32 << 20
 """Sessions are built in buckets that each hold about this much of the input files."""
+BLOCK_BYTES = 8 << 20
+"""A shuffle has a task for each block, and parcels are so compact that Ray's usual size would leave cores idle."""
 PACKING = 4
 """About how much smaller Parquet or compressed text is than plain text."""
 SAMPLED_SESSIONS = 2_000_000
@@ -81,7 +84,9 @@ def read_sessions(log: Log, every_type: bool, typed: bool) -> Sessions:
     """`every_type` is whether the log must have all of `data.events`, and `typed` whether types are kept."""
     packed = log.format == "parquet" or log.files[0].source.file.is_packed()
     buckets = bucket_count({file.path for file in log.files}, PACKING if packed else 1)
-    events = datasets.Pieces.of(log.files).tables(partial(_read_file, buckets=buckets)).materialize()
+    files = datasets.Pieces.of(log.files)
+    files.dataset.context.target_max_block_size = BLOCK_BYTES
+    events = files.tables(partial(_read_file, buckets=buckets)).materialize()
     tally = sum(_counts(events), Tally())
     tally.check_events(log, every_type)
     every = -(-tally.events // (5 * SAMPLED_SESSIONS))
@@ -160,10 +165,18 @@ def _counts(parcels: ray.data.Dataset) -> Iterator[Any]:
 
 
 def _read_file(file: LogFile, buckets: int) -> Iterator[pa.Table]:
-    tally = Tally()
-    for events in tally.read(file):
+    """One block is packed while the next is read."""
+
+    def packed(events: pa.Table) -> pa.Table:
         used = events.drop_columns([role for role in _UNUSED if not getattr(file.roles, role)])
-        yield _parcels(used, with_buckets(events, buckets)["bucket"].to_numpy())
+        return _parcels(used, with_buckets(events, buckets)["bucket"].to_numpy())
+
+    tally, pending = Tally(), list[Future[pa.Table]]()
+    with ThreadPoolExecutor(1) as thread:
+        for events in tally.read(file):
+            yield from (parcels.result() for parcels in pending)
+            pending = [thread.submit(packed, events)]
+    yield from (parcels.result() for parcels in pending)
     yield _parcel(0, None, tally)
 
 

@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sessionrank import storage
-from sessionrank.artifacts.model_folder import WEIGHTS, ModelFolder, writing_model_folder
+from sessionrank.artifacts.model_folder import ITEMS, WEIGHTS, ModelFolder, writing_model_folder
 from sessionrank.artifacts.tensors import save_tensors
 from sessionrank.config.items import ItemOptions
 from sessionrank.data.items.encoding import ENCODING, TABLE, EncodedItems, read_columns
 from sessionrank.data.items.table import Layout, overlaid, read_items
-from sessionrank.data.prepared import ITEMS, read_vocabulary
+from sessionrank.data.prepared import read_vocabulary
 from sessionrank.data.tables.messages import show
 from sessionrank.errors import SessionRankError
 from sessionrank.tasks.recommend.ranker import ClickRanker
