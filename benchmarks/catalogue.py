@@ -1,6 +1,7 @@
 """What an item table, event types and users add: on public shops, and on a simulated million items."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -168,8 +169,24 @@ def million(given):
     table("Items", ["Seconds to read and embed", "In all", "GB"], [[*row, f"{metrics['peak_gb']:.1f}"]])
 
 
+def filters(given):
+    """On the million items: lists under a filter on price, and `update`."""
+    items, model = pd.read_csv(given.out / "million-items.csv"), sessionrank.load(given.out / "million")
+    model.warm_up()
+    requests, rows = click_requests(given.out / "million.csv")[:200], []
+    for share in (None, 0.5, 0.001):
+        wanted = {"price": {"lte": items["price"].quantile(share)}} if share else {}
+        took = median_ms(lambda body, wanted=wanted: model.recommend(**body, filter=wanted), requests)
+        rows.append([f"`recommend`, {f'a filter passes {share:.1%}' if share else 'no filter'}", f"{took:.1f} ms"])
+    new = items[:1000].assign(item_id="new-" + items["item_id"], title="New " + items["title"])
+    new.to_csv(changes := given.out / "changes.csv", index=False)
+    shutil.rmtree(out := given.out / "updated", ignore_errors=True)
+    took = command("update", given.out / "million", "--items", changes, "--out", out)
+    table("A million items", ["Time"], [*rows, ["`update` with 1,000 new items", f"{took:.1f} s"]])
+
+
 if __name__ == "__main__":
-    parts = [beauty, cold, tmall, diginetica, retailrocket, online_retail, cost, million]
+    parts = [beauty, cold, tmall, diginetica, retailrocket, online_retail, cost, million, filters]
     parser = arguments(__doc__, [part.__name__ for part in parts])
     parser.add_argument("--seeds", type=int, default=len(SEEDS))
     parser.add_argument("--encoder", default="auto", help="for the million items")

@@ -294,6 +294,11 @@ def _job_and_overrides(words: list[str] | None) -> tuple[str | None, list[str]]:
     return None, words or []
 
 
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # it would print its uncollected objects as leaks
+        gc.freeze()
+
+
 def main() -> None:
     """SIGTERM ends a command as Ctrl-C does, which frees its run folder."""
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -301,7 +306,7 @@ def main() -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])  # Ray starts a job with it blocked
     # The libraries make a million lasting objects, which Python would search for garbage as they load, and at exit.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     try:
         app()
     except Exception as error:
