@@ -10,7 +10,7 @@ LEAST_SHARED = 0.1
 
 def objection(new: ModelFolder, old: ModelFolder) -> str | None:
     if ITEMS in new.manifest["files"] and ITEMS in old.manifest["files"]:
-        ours, theirs = (storage.read_table(folder.path / ITEMS)["id"] for folder in (new, old))
+        ours, theirs = (storage.read_table(folder.path / ITEMS)["id"].combine_chunks() for folder in (new, old))
         if (shared := pc.is_in(theirs, ours).true_count) < LEAST_SHARED * len(theirs):
             return f"it has only {shared:,} of the {len(theirs):,} items of the model that serves"
     ours, theirs = (folder.manifest.get("validation") for folder in (new, old))

@@ -63,7 +63,8 @@ class Column:
         for name, compare in _COMPARISONS.items():
             if (bound := getattr(condition, name)) is not None:
                 bound = self._typed(bound, is_bound=True)
-                tests.append(compare(self._dates if isinstance(bound, str) else self.numbers, bound))
+                values: Any = self._dates if isinstance(bound, str) else self.numbers
+                tests.append(compare(values, bound))
         if tests:
             _narrow(allowed, self.codes.offsets, self.codes.values, np.logical_and.reduce(tests), 1, len(self.values))
         if condition.not_in:
