@@ -9,6 +9,7 @@ import time
 import venv
 from contextlib import suppress
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -89,8 +90,8 @@ def memory(process):
 
 
 def peer_result(peer, folder, *words):
-    """What a peer's script prints, run in an environment of its own under `folder`."""
-    python = folder / peer / "bin/python"
+    """What a peer's script prints, run in an environment of its own under `folder` unless this one has the peer."""
+    python = folder / peer / "bin/python" if peer in PEER_PACKAGES and not find_spec(peer) else Path(sys.executable)
     if not python.exists():
         venv.create(folder / peer, with_pip=True)
         subprocess.run(

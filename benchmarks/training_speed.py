@@ -1,29 +1,20 @@
-"""Training speed on Diginetica: MHGNN-LI through `sessionrank run`, beside RecBole and RecTools."""
+"""Training on Diginetica on this machine's CPU: our networks beside the peers."""
 
-import pandas as pd
+import os
+import sys
 
-from harness import arguments, peer_result, run, session_job, table
-
-PEERS = {
-    "RecBole NARM": ("recbole", "NARM"),
-    "RecBole GRU4Rec": ("recbole", "GRU4Rec"),
-    "RecTools SASRec, 128 negatives": ("rectools", "128"),
-}
-SECONDS = 15
+from curves import Sessions, add_peer_options, ours, peer_curves, report
+from harness import arguments
+from sessionrank.runtime.local import SPEED_SETTINGS
 
 
 def main():
-    given = arguments(__doc__).parse_args()
-    given.out.mkdir(parents=True, exist_ok=True)
-    clicks, speeds = given.out / "diginetica.csv", {}
-    frame = pd.read_parquet(given.data / "sessions/diginetica/train.parquet")
-    frame[["session_id", "position", "item_id"]].to_csv(clicks, index=False)
-    for name, (peer, setting) in PEERS.items():
-        speeds[name] = peer_result(peer, given.out, setting, clicks, SECONDS)["examples_per_second"]
-    metrics = run(given.out / "diginetica-alone", *session_job(given.data, "diginetica"), "rerank.name=none")
-    ours = speeds["sessionrank MHGNN-LI"] = metrics["timing"]["train_examples_per_second"]
-    rows = [(name, f"{speed:,.0f}", f"{ours / speed:.1f}x") for name, speed in speeds.items()]
-    table("Model", ["Examples/s", "sessionrank's lead"], rows)
+    given = add_peer_options(arguments(__doc__, ["gru4rec", "sasrec", "narm", "mhgnn-li"]), seconds=1800).parse_args()
+    if not SPEED_SETTINGS.items() <= os.environ.items():  # as in a run's workers; the peers get them too
+        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | SPEED_SETTINGS)
+    sessions = Sessions(given.data)
+    own = {name: ours(sessions, "cpu", name) for name in given.only}
+    report("Diginetica", own, peer_curves(sessions, "cpu", given))
 
 
 if __name__ == "__main__":

@@ -1,58 +1,72 @@
-"""Training speed of RecTools' SASRec. Runs in RecTools' own environment and prints one JSON line.
-
-Usage: rectools_speed.py NEGATIVES CLICKS.csv SECONDS, where the file has session_id, position and item_id.
-"""
-
-import json
-import sys
-import time
+"""RecTools' SASRec, of one block. A GPU is quickest with the full softmax, and a CPU with 128 negatives."""
 
 import pandas as pd
+import torch
 from pytorch_lightning import Callback, Trainer
 from rectools import Columns
 from rectools.dataset import Dataset
 from rectools.models import SASRecModel
 from rectools.models.nn.item_net import IdEmbeddingsItemNet
+from stopwatch import DEVICE, SETTINGS, TRAIN, Stopwatch, prefixes, scored
 
-WARM_UP_BATCHES = 3
+LENGTH = 15
 
 
-class Stopwatch(Callback):
-    """Counts the prediction targets of each batch, padding left out, until the time is up."""
+class Timed(Callback):
+    """Counts the prediction targets of each batch, padding left out."""
 
-    def __init__(self, seconds):
-        self.seconds, self.examples, self.started, self.speed = seconds, 0, 0.0, 0.0
+    def __init__(self):
+        self.stopwatch, self.model = Stopwatch(), None
+
+    def on_train_epoch_start(self, trainer, module):
+        self.stopwatch.start()
 
     def on_train_batch_end(self, trainer, module, outputs, batch, number):
-        if number < WARM_UP_BATCHES:
-            self.started = time.perf_counter()
-            return
-        self.examples += int((batch["y"] != 0).sum())
-        self.speed = self.examples / (time.perf_counter() - self.started)
-        trainer.should_stop = time.perf_counter() - self.started > self.seconds
+        self.stopwatch.count(int((batch["y"] != 0).sum()))
 
-    def on_train_end(self, trainer, module):
-        print(json.dumps({"examples_per_second": self.speed}))
+    def on_train_epoch_end(self, trainer, module):
+        self.stopwatch.end(lambda: self.validate(module.torch_model))
+        module.train()
+
+    @torch.no_grad()
+    def validate(self, network):
+        numbers, (asked, targets), ranks = (
+            self.model.data_preparator.item_id_map.to_internal.to_dict(),
+            prefixes(LENGTH),
+            [],
+        )
+        rows = torch.tensor([[0] * (LENGTH - len(row)) + [numbers.get(item, 0) for item in row] for row in asked])
+        wanted, items = (
+            torch.tensor([numbers.get(item, 0) for item in targets]),
+            network.eval().item_model.get_all_embeddings(),
+        )
+        for some, answers in zip(rows.to(DEVICE).split(1024), wanted.to(DEVICE).split(1024), strict=True):
+            scores = network.encode_sessions({"x": some}, items)[:, -1] @ items.T
+            ranks.append((scores >= scores.gather(1, answers[:, None])).sum(1))
+        return scored(torch.cat(ranks).cpu().numpy())
 
 
 def main():
-    negatives, clicks, stopwatch = int(sys.argv[1]), pd.read_csv(sys.argv[2]), Stopwatch(float(sys.argv[3]))
     interactions = {
-        Columns.User: clicks["session_id"],
-        Columns.Item: clicks["item_id"],
+        Columns.User: TRAIN["session_id"],
+        Columns.Item: TRAIN["item_id"],
         Columns.Weight: 1.0,
-        Columns.Datetime: pd.to_datetime(clicks["position"], unit="s"),
+        Columns.Datetime: pd.to_datetime(TRAIN["position"], unit="s"),
     }
-    quiet = {"enable_progress_bar": False, "enable_model_summary": False, "enable_checkpointing": False}
-    SASRecModel(
+    timed, on_cpu = Timed(), DEVICE == "cpu"
+    options = {"enable_progress_bar": False, "enable_model_summary": False, "enable_checkpointing": False}
+    options |= {"accelerator": DEVICE, "precision": "32" if on_cpu else "bf16-mixed", "logger": False}
+    loss = {"loss": "sampled_softmax", "n_negatives": 128} if on_cpu else {"dataloader_num_workers": 4}
+    timed.model = SASRecModel(
         n_factors=100,
         n_blocks=1,
-        session_max_len=15,
-        loss="sampled_softmax",
-        n_negatives=negatives,
+        session_max_len=LENGTH,
         item_net_block_types=(IdEmbeddingsItemNet,),
-        get_trainer_func=lambda: Trainer(max_epochs=1, callbacks=[stopwatch], accelerator="cpu", logger=False, **quiet),
-    ).fit(Dataset.construct(pd.DataFrame(interactions)))
+        get_trainer_func=lambda: Trainer(max_epochs=100, callbacks=[timed], **options),
+        **loss | SETTINGS,
+    )
+    timed.model.fit(Dataset.construct(pd.DataFrame(interactions)))
+    timed.stopwatch.finish()
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from sessionrank_models import devices
 from sessionrank_models.arrays import Ragged
-from sessionrank_models.recommend import sparse
 from sessionrank_models.recommend.index import SessionIndex
 from sessionrank_models.recommend.inputs import TrainingExamples
 from sessionrank_models.recommend.mhgnn_li import MhgnnLi, MhgnnLiConfig
@@ -141,8 +141,8 @@ def plain_loss(model, seed):
             loss = loss - (table @ queries[-1]).softmax(0)[session[end]].log()  # 21-23
             views.append((within, between))
     if config.hypergraph and config.line_graph:  # 25
-        random = np.random.default_rng(seed)
-        rows, columns = random.permutation(len(views)), random.permutation(config.dimension)
+        draws = torch.rand(len(views) + config.dimension, generator=torch.Generator().manual_seed(seed), dtype=float)
+        rows, columns = draws[: len(views)].argsort(), draws[len(views) :].argsort()
         for (within, between), row in zip(views, rows, strict=True):
             agree, disagree = torch.sigmoid(within @ between), torch.sigmoid(views[row][0][columns] @ between)
             loss = loss - config.contrastive_weight * (agree.log() + (1 - disagree).log())
@@ -160,13 +160,13 @@ def build(**settings):
 
 
 def step_of(batch, seed):
-    return Step(len(batch[1]), slice(0, len(batch[1])), np.random.default_rng(seed))
+    return Step(len(batch[1]), slice(0, len(batch[1])), torch.Generator().manual_seed(seed))
 
 
 @pytest.mark.parametrize("kernels", [True, False], ids=["numba", "pyg"])
 @pytest.mark.parametrize("settings", VARIANTS, ids=str)
 def test_scores_loss_and_gradients_follow_the_equations(settings, kernels, monkeypatch):
-    monkeypatch.setattr(sparse, "uses_kernels", lambda tensor: kernels)
+    monkeypatch.setattr(devices, "CPU_TYPES", {"cpu"} if kernels else set())
     model, batch = build(**settings)
     expected, queries = plain_loss(model, seed=5)
     loss = model(batch, step_of(batch, 5))

@@ -110,7 +110,7 @@ def test_the_contrastive_loss_is_nt_xent(tiny):
     z = network.projection(network.encoder(inputs * 2)[1])
     similar = (torch.cosine_similarity(z[:, None], z, dim=-1) / 0.1).exp()
     expected = sum(-(similar[i, (i + 5) % 10] / (similar[i].sum() - similar[i, i])).log() for i in range(10)) / 2
-    loss = network.pretraining_loss(examples, Step(5, slice(0, 5), np.random.default_rng(0)))
+    loss = network.pretraining_loss(examples, Step(5, slice(0, 5), torch.Generator().manual_seed(0)))
     assert loss.item() == pytest.approx(expected.item(), rel=1e-4)
 
 

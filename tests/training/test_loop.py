@@ -5,7 +5,7 @@ import torch
 from sessionrank.artifacts.tensors import load_tensors
 from sessionrank.storage import read_json
 from sessionrank.training import phases
-from sessionrank_models.step import RowAdam
+from sessionrank_models.optimizer import RowAdam
 from training.workers import fpmc_gradients, in_group, mhgnn_gradients, numbers_loop, train_on_numbers
 
 

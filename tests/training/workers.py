@@ -34,26 +34,30 @@ def _worker(rank, workers, folder, function):
     dist.destroy_process_group()
 
 
-def mhgnn_gradients(folder):
+def mhgnn_gradients(folder, device="cpu"):
     config = MhgnnLiConfig(dimension=20, layers=2, dropout=0, negatives=30, interest_weight=0.1, contrastive_weight=0.5)
-    return _gradients(config)
+    return _gradients(config, device)
+
+
+def mhgnn_gradients_on_gpu(folder):
+    return mhgnn_gradients(folder, "cuda")
 
 
 def fpmc_gradients(folder):
     return _gradients(FpmcConfig(dimension=20, dropout=0, negatives=30))
 
 
-def _gradients(config):
+def _gradients(config, device="cpu"):
     sessions = Ragged.from_rows(random_sessions(0, 40, 300))
     index, examples = SessionIndex(sessions, 300), Examples.of(sessions)
     inputs = config.inputs.prepare(examples.prefixes, index, examples.session)
     torch.manual_seed(0)
-    stepper = Stepper(config.network(300), seed=0, precision="float32")
+    stepper = Stepper(config.network(300).to(device), seed=0, precision="float32")
     rows = np.random.default_rng(0).permutation(len(examples))[:51][stepper.share(51)]
     stepper.backward(
         TrainingExamples(config.inputs, inputs, examples.targets, index).batch(rows, stepper.device), 51, 0
     )
-    return {name: parameter.grad.to_dense() for name, parameter in stepper.network.named_parameters()}
+    return {name: parameter.grad.to_dense().cpu() for name, parameter in stepper.network.named_parameters()}
 
 
 class Mean(torch.nn.Module):

@@ -1,15 +1,17 @@
 """A batch of prefixes as flat tensors, with no padding."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sessionrank_models.arrays import Array, Ragged, kernel
+from sessionrank_models.arrays import Array, Ragged, kernel, offsets_of
 from sessionrank_models.recommend.prefixes import MAX_CLICKS, Prefixes
 from sessionrank_models.recommend.sparse import Links
+
+Grids = tuple[list[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -21,16 +23,43 @@ class Batch:
     """
 
     inputs: Tensor  # [R] items
-    batch_sizes: Tensor  # how many runs reach each step
+    batch_sizes: tuple[int, ...]  # how many runs reach each step
     click_input: Tensor  # [T]
     clicks_after: Tensor  # [T] the reverse position
     last_click: Tensor  # [B]
     clicks: Links  # click -> prefix
     marks: Tensor | None = field(default=None, kw_only=True)  # [R, 3], which the embedded inputs already carry
+    _grids: dict[int, "Grids"] = field(default_factory=dict, kw_only=True)
+
+    INTO_INPUTS: ClassVar[tuple[str, ...]] = ("click_input",)
+    """The fields whose values are places among the inputs."""
 
     @classmethod
     def of(cls, prefixes: Prefixes, device: torch.device) -> Self:
         return cls(**click_fields(prefixes, device)[0])
+
+    @property
+    def last_input(self) -> Tensor:
+        """[B] the input of each prefix's last click."""
+        return self.click_input.index_select(0, self.last_click)
+
+    def grids(self, ratio: int) -> "Grids":
+        """Runs as matrices of their inputs, and each input's place in these matrices laid end to end.
+
+        The lengths in a matrix differ by less than `ratio` times. The places past a run's end hold other inputs.
+        """
+        if ratio not in self._grids:
+            sizes, grids, places = np.array(self.batch_sizes), [], np.empty(len(self.inputs), np.int64)
+            width, done, first = len(sizes), 0, 0
+            while width:
+                if len(runs := np.arange(done, done := sizes[width // ratio])[:, None]):
+                    grid, filled = (offsets_of(sizes)[:width] + runs) % len(places), runs < sizes[:width]
+                    places[grid[filled]] = first + np.flatnonzero(filled)
+                    grids.append(on_device(grid, self.inputs.device))
+                    first += grid.size
+                width //= ratio
+            self._grids[ratio] = grids, on_device(places, self.inputs.device)
+        return self._grids[ratio]
 
     def padded(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """[R, d] -> each prefix's clicks [B, longest, d], with the latest last, and which places hold one.
@@ -51,6 +80,8 @@ class NodeBatch(Batch):
 
     click_node: Tensor  # [T]
     node_input: Tensor  # [N]
+
+    INTO_INPUTS: ClassVar[tuple[str, ...]] = ("click_input", "node_input")
 
     @classmethod
     def of(cls, prefixes: Prefixes, device: torch.device) -> Self:
@@ -75,7 +106,7 @@ def click_fields(prefixes: Prefixes, device: torch.device) -> tuple[dict[str, An
     fields = {
         "inputs": on_device(prefixes.clicks[places].astype(np.int64), device),
         "marks": None if prefixes.marks is None else on_device(prefixes.marks[places], device),
-        "batch_sizes": torch.from_numpy(batch_sizes),
+        "batch_sizes": tuple(batch_sizes.tolist()),
         "click_input": on_device(click_input, device),
         "clicks_after": on_device(after, device),
         "last_click": on_device(offsets[1:] - 1, device),

@@ -10,20 +10,23 @@ import torch
 from torch import Tensor
 
 from sessionrank_models.arrays import Array, Ragged, insert_sorted, kernel
+from sessionrank_models.devices import has_instructions, on_cpu
 from sessionrank_models.recommend.scores import Scores
-from sessionrank_models.step import has_instructions
 
 _TILE_SCORES = 3_000_000
 """Queries are scanned in tiles whose rough scores have about this many entries."""
 _FEW_QUERIES = 3
 """For so few, reading the table is most of the work, so bytes are quicker on any processor."""
+_GPU_TILES = 8
+_SPARE = 16
+"""A GPU rounds otherwise, so it finds this many more items than are wanted."""
 _BLOCK = 32
 _ROUNDING = 1e-5
 
 
-def has_fast_bytes(device: torch.device) -> bool:
+def has_fast_bytes() -> bool:
     """Without VNNI, torch multiplies bytes in a plain loop, which is slower than floats."""
-    return device.type == "cpu" and has_instructions("avx512vnni") and hasattr(torch, "_int_mm")
+    return has_instructions("avx512vnni") and hasattr(torch, "_int_mm")
 
 
 class Catalogue:
@@ -52,21 +55,26 @@ class Catalogue:
         """The best k members for each query, or as many as there are."""
         shape = len(queries), min(k, len(self.members))
         best, scores = np.zeros(shape, np.int32), np.full(shape, -np.inf, np.float32)
-        size = max(_TILE_SCORES // len(self.members), 16)
+        size = max(_TILE_SCORES // len(self.members), 16) * (1 if on_cpu(self._table) else _GPU_TILES)
         for tile in (slice(first, first + size) for first in range(0, len(queries), size)):
-            _refine(*self._scan(queries[tile]), queries[tile], self.vectors, self.members, best[tile], scores[tile])
+            some, found = queries[tile], (best[tile], scores[tile])
+            if on_cpu(self._table):
+                _refine(*self._scan(some), some, self.vectors, self.members, *found)
+            else:
+                products = torch.from_numpy(some).to(self._table.device) @ self._floats.T
+                places = products.topk(min(k + _SPARE, len(self.members))).indices.cpu().numpy()
+                _rescore(self.members[places], some, self.vectors, *found)
         return best, scores
 
     def _scan(self, queries: Array) -> tuple[Array, Array, Array]:
         """[queries, items] rough products, what one is worth in each row, and the most that it may be off."""
-        device = self._table.device
-        if not has_fast_bytes(device) and (len(queries) > _FEW_QUERIES or device.type != "cpu"):
-            rough = (torch.from_numpy(queries).to(device) @ self._floats.T).cpu().numpy()
+        if not has_fast_bytes() and len(queries) > _FEW_QUERIES:
+            rough = (torch.from_numpy(queries) @ self._floats.T).numpy()
             bounds = _ROUNDING * self._longest * np.linalg.norm(queries.astype(float), axis=1)
             return rough, np.ones(len(queries)), bounds
         table, error = self._bytes
         rounded, units, bounds = _rounded(queries, self._longest, error)
-        if not has_fast_bytes(device):
+        if not has_fast_bytes():
             rough = _byte_products(rounded, table.numpy())
         elif len(rounded) == 1:  # four times as fast this way round
             rough = torch._int_mm(table, torch.from_numpy(rounded).view(-1, 1)).numpy().reshape(1, -1)
@@ -132,6 +140,13 @@ def _products(offsets: Array, items: Array, queries: Array, vectors: Array) -> A
         for at in range(offsets[row], offsets[row + 1]):
             out[at] = _product(queries[row], vectors[items[at]])
     return out
+
+
+@kernel(fastmath=True)
+def _rescore(items: Array, queries: Array, vectors: Array, best: Array, scores: Array) -> None:
+    for row in range(len(items)):
+        for item in items[row]:
+            insert_sorted(best[row], scores[row], item, _product(queries[row], vectors[item]))
 
 
 @kernel(fastmath=True)

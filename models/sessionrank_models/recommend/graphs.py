@@ -26,7 +26,7 @@ class HypergraphBatch(NodeBatch):
     incidence: Links  # node -> hyperedge. Each prefix ends with an edge of all its nodes, for interests.
     interest_link: Tensor  # [N] each node's link into that last edge
     neighbour_items: Tensor  # the items of the batch's distinct neighbours
-    neighbour_offsets: Tensor
+    of_neighbour: Links  # such an item -> its neighbour
     neighbours: Tensor  # [B, neighbours] among those
     overlaps: Tensor  # [B, neighbours]
 
@@ -54,14 +54,14 @@ class HypergraphSpec(InputSpec):
             on_device(array, device) for array in _incidence(node_offsets, edges.values, edges.offsets)
         )
         distinct, neighbours = np.unique(extras["neighbours"], return_inverse=True)
-        items = index.sets.take(distinct, NEIGHBOUR_ITEMS)
+        items = index.sets.take(np.append(distinct, distinct[-1:]), NEIGHBOUR_ITEMS)  # a spare one, for `Room`
         return HypergraphBatch(
             **fields,
             nodes=to_prefix(node_offsets, device),
             incidence=Links(node, edge, len(interest_link), len(edges.values) + len(edges), parts),
             interest_link=interest_link,
-            neighbour_items=on_device(items.values, device),
-            neighbour_offsets=on_device(items.offsets[:-1].astype(np.int32), device),
+            neighbour_items=on_device(items.values.astype(np.int64), device),
+            of_neighbour=to_prefix(items.offsets, device),
             neighbours=on_device(neighbours.reshape(extras["neighbours"].shape), device),
             overlaps=on_device(extras["overlaps"], device),
         )

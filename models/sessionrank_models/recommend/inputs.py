@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from sessionrank_models.arrays import Array, Ragged
+from sessionrank_models.arrays import Array, Ragged, ranges
 from sessionrank_models.recommend.batch import Batch, NodeBatch, on_device
 from sessionrank_models.recommend.index import SessionIndex
 from sessionrank_models.recommend.prefixes import Prefixes
@@ -82,9 +82,17 @@ class TrainingExamples:
     index: SessionIndex
     weights: Array | None = None
     """What each target is worth, if not the same."""
+    together: int = 1
+    """So many consecutive prefixes that start at the same click stay next to each other in an epoch's order."""
 
     def __len__(self) -> int:
         return len(self.targets)
+
+    def order(self, random: np.random.Generator) -> Array:
+        lengths = np.diff(np.flatnonzero(np.diff(self.inputs.prefixes.start, prepend=-1, append=-1)))
+        firsts = np.flatnonzero(ranges(np.zeros_like(lengths), lengths) % self.together == 0)
+        shuffled = random.permutation(len(firsts))
+        return ranges(firsts[shuffled], np.diff(firsts, append=len(self))[shuffled])
 
     def batch(self, rows: Array, device: torch.device) -> tuple[Any, ...]:
         """The targets, and any weights, stand beside the batch, so that only the loss sees them."""

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sessionrank_models.devices import on_cpu, pad_rows
 from sessionrank_models.recommend import sparse
 from sessionrank_models.recommend.batch import Batch
+from sessionrank_models.recommend.prefixes import MAX_CLICKS
 from sessionrank_models.recommend.sparse import Links
-from sessionrank_models.step import pad_rows
 
 
 class Derived(nn.Module):
@@ -32,7 +33,7 @@ class Derived(nn.Module):
 
 def tanh(x: Tensor) -> Tensor:
     """On many rows, several times faster than `torch.tanh` on a CPU."""
-    return 2 * torch.sigmoid(2 * x) - 1 if x.numel() > 4096 else x.tanh()
+    return 2 * torch.sigmoid(2 * x) - 1 if x.numel() > 4096 and on_cpu(x) else x.tanh()
 
 
 def mean(links: Links, rows: Tensor) -> Tensor:
@@ -40,10 +41,12 @@ def mean(links: Links, rows: Tensor) -> Tensor:
     return sparse.spread(links, links.even_weights, rows[:, None])[:, 0]
 
 
-def gru_states(cell: nn.GRUCell, batch: Batch, inputs: Tensor) -> list[Tensor]:
-    """The states of the runs that reach each step. `nn.GRU` would copy all steps' gradients at every step."""
+def gru_states(cell: nn.GRUCell, batch: Batch, inputs: Tensor) -> Tensor:
+    """[R, d] -> the state after each input. On a CPU, `nn.GRU` would copy all steps' gradients at every step."""
+    if not on_cpu(inputs):
+        return _gru_on_a_grid(cell, batch, inputs)
     size, padded = cell.hidden_size, pad_rows(inputs)
-    runs = [*batch.batch_sizes.tolist(), len(padded) - len(inputs)]
+    runs = [*batch.batch_sizes, len(padded) - len(inputs)]
     states: list[Tensor] = []
     for step in F.linear(padded, cell.weight_ih, cell.bias_ih).split(runs)[:-1]:
         state = states[-1][: len(step)] if states else inputs.new_zeros(1, size)
@@ -53,7 +56,19 @@ def gru_states(cell: nn.GRUCell, batch: Batch, inputs: Tensor) -> list[Tensor]:
         reset, keep = (gates + carried_gates).sigmoid().chunk(2, 1)
         proposal = tanh(torch.addcmul(proposal, reset, carried_proposal).float())
         states.append(torch.lerp(proposal, state, keep.float()))
-    return states
+    return torch.cat(states)
+
+
+def _gru_on_a_grid(cell: nn.GRUCell, batch: Batch, inputs: Tensor) -> Tensor:
+    """One call to cuDNN, which wants the weights side by side."""
+    (grid,), places = batch.grids(MAX_CLICKS + 1)
+    weights = list(cell.parameters())
+    joined = torch.cat([weight.flatten() for weight in weights]).split([weight.numel() for weight in weights])
+    weights = [flat.view_as(weight) for flat, weight in zip(joined, weights, strict=True)]
+    rows, start = inputs.index_select(0, grid.flatten()), inputs.new_zeros(1, len(grid), cell.hidden_size)
+    with torch.autocast(inputs.device.type, enabled=False):
+        states, _ = torch.gru(rows.view(*grid.shape, -1), start, weights, True, 1, 0.0, cell.training, False, True)
+    return states.flatten(0, 1).index_select(0, places)
 
 
 class AdditiveAttention(nn.Module):

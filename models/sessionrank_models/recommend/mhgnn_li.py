@@ -12,12 +12,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sessionrank_models.config import Space
+from sessionrank_models.devices import pad_rows
 from sessionrank_models.recommend import sparse
 from sessionrank_models.recommend.graphs import MAX_NODES, HypergraphBatch, HypergraphSpec
 from sessionrank_models.recommend.layers import Derived, gru_states, mean, tanh
 from sessionrank_models.recommend.network import Network, NetworkConfig
 from sessionrank_models.recommend.sparse import Links
-from sessionrank_models.step import Step, pad_rows
+from sessionrank_models.step import Step
 
 Window = Annotated[int, Field(ge=2, le=MAX_NODES)]
 PROTOTYPE_ROWS = 65_536
@@ -25,6 +26,7 @@ PROTOTYPE_ROWS = 65_536
 
 
 class HypergraphConfig(NetworkConfig):
+    FIXED_SHAPES: ClassVar[bool] = True
     SPACE: ClassVar[Space] = {
         "model.interest_weight": {"loguniform": [1e-5, 1.0]},
         "model.contrastive_weight": {"loguniform": [1e-3, 1.0]},
@@ -149,11 +151,11 @@ class GruFusion(nn.Module):
         self.query = nn.Linear(dimension, 1, bias=False)
 
     def forward(self, batch: HypergraphBatch, inputs: Tensor, nodes: Tensor) -> Tensor:
-        both = pad_rows(torch.cat([nodes, *gru_states(self.gru, batch, inputs)]))
+        both = pad_rows(torch.cat([nodes, gru_states(self.gru, batch, inputs)]))
         importance = self.query(tanh(self.project(both))).float()  # eq. 12-13
         source = torch.stack([batch.click_node, batch.click_input + len(nodes)], 1).flatten()
         weights = importance.index_select(0, source).view(-1, 2).softmax(1).view(-1, 1)  # eq. 14
-        clicks = batch.clicks.source.repeat_interleave(2)
+        clicks = batch.clicks.source[:, None].expand(-1, 2).flatten()
         links = Links(source, clicks, len(both), batch.clicks.sources, torch.tensor([0, len(source)]))
         return sparse.spread(links, weights, both[:, None])[:, 0]  # eq. 15
 
@@ -178,7 +180,8 @@ class Readout(nn.Module):
         z = self.w1(padded)
         if self.positions is not None:
             z = z + self.positions.index_select(0, pad_rows(batch.clicks_after)).to(z.dtype)
-        session = self.w2_mean(mean(batch.clicks, clicks)) + self.w2_last(clicks[batch.last_click])  # eq. 17
+        last = clicks.index_select(0, batch.last_click)
+        session = self.w2_mean(mean(batch.clicks, clicks)) + self.w2_last(last)  # eq. 17
         weights = (
             self.q3(self.w3(padded * session.float().index_select(0, prefix)).sigmoid()).float()
             + self.q4(self.w4(session).sigmoid()).float().index_select(0, prefix)
@@ -206,9 +209,7 @@ class LineGraph(nn.Module):
     def forward(self, batch: HypergraphBatch, inputs: Tensor, neighbour_items: Tensor) -> Tensor:
         own = mean(batch.nodes, self.gated(inputs).index_select(0, batch.node_input))
         with torch.no_grad():
-            gated = self.gated(neighbour_items)
-            every = torch.arange(len(gated), device=gated.device, dtype=torch.int32)
-            others = F.embedding_bag(every, gated, batch.neighbour_offsets)[batch.neighbours]  # [B, n, d]
+            others = mean(batch.of_neighbour, self.gated(neighbour_items))[batch.neighbours]  # [B, n, d]
         overlaps, total = batch.overlaps[..., None], own
         for depth, layer in enumerate(self.layers, 1):
             mixed = (own + (overlaps * others).sum(1)) / (1 + overlaps.sum(1))
@@ -245,7 +246,7 @@ class MhgnnLi(Network, Derived):
         within = self.readout(batch, clicks) if self.readout else mean(batch.clicks, clicks)
         extra: Tensor | float = 0.0
         if step and self.classifier:
-            extra += self.config.interest_weight * self._interest_loss(self.classifier, batch, nodes)
+            extra += self.config.interest_weight * _interest_loss(self.classifier, batch, nodes, step)
         if between is None:
             return within, extra
         if step and self.config.contrastive_weight:
@@ -255,7 +256,9 @@ class MhgnnLi(Network, Derived):
     def _convolve(self, batch: HypergraphBatch, nodes: Tensor) -> Tensor:
         nodes = nodes.view(len(nodes), self.config.interests, -1)
         present = torch.ones(len(batch.incidence.source), nodes.shape[1], dtype=torch.bool, device=nodes.device)
-        present[batch.interest_link] = self._interest_members(batch, nodes) if self.config.interest_edges else False
+        present.index_fill_(0, batch.interest_link, False)
+        if self.config.interest_edges:
+            present[batch.interest_link] = self._interest_members(batch, nodes)
         for layer in self.layers:
             nodes = nodes + layer(batch, nodes, present) if self.config.residual else layer(batch, nodes, present)
         return nodes.flatten(1)
@@ -272,15 +275,16 @@ class MhgnnLi(Network, Derived):
         nearer = (padded.index_select(0, prefix) > nearness[..., None]).sum(-1, dtype=torch.uint8)
         return cast(Tensor, nearer <= (self.config.sparsity * counts.double() + 1e-9)[prefix, None])
 
-    def _interest_loss(self, classifier: nn.Linear, batch: HypergraphBatch, nodes: Tensor) -> Tensor:
-        """Eq. 8-9: tell from a session's mean in chunk k that it is chunk k."""
-        chunks = mean(batch.nodes, nodes).view(batch.nodes.targets, self.config.interests, -1)
-        return cast(Tensor, -classifier(chunks).float().mT.log_softmax(1).diagonal(dim1=1, dim2=2).sum())
+
+def _interest_loss(classifier: nn.Linear, batch: HypergraphBatch, nodes: Tensor, step: Step) -> Tensor:
+    """Eq. 8-9: tell from a session's mean in chunk k that it is chunk k."""
+    chunks = mean(batch.nodes, nodes)[: step.rows].unflatten(1, (classifier.out_features, -1))
+    return cast(Tensor, -classifier(chunks).float().mT.log_softmax(1).diagonal(dim1=1, dim2=2).sum())
 
 
 def _contrastive_loss(within: Tensor, between: Tensor, step: Step) -> Tensor:
     """Eq. 25: a session's two views agree more than one does with a row- and column-shuffled other."""
-    rows = torch.from_numpy(step.random.permutation(step.size)[step.share]).to(within.device)
-    columns = torch.from_numpy(step.random.permutation(within.shape[1])).to(within.device)
+    within, between = within[: step.rows], between[: step.rows]
+    rows, columns = step.uniform(step.size).argsort()[step.share], step.uniform(within.shape[1]).argsort()
     shuffled = step.gather(within).index_select(0, rows).index_select(1, columns)
     return (F.softplus(-(within * between).sum(-1)) + F.softplus((shuffled * between).sum(-1))).sum()

@@ -12,12 +12,13 @@ from torch.nn import functional as F
 
 from sessionrank_models.arrays import Array
 from sessionrank_models.config import Space, TrainedConfig
+from sessionrank_models.devices import dropout, of_each, on_cpu, pad_rows
 from sessionrank_models.recommend.batch import Batch
 from sessionrank_models.recommend.content import Content, ContentEncoder
 from sessionrank_models.recommend.inputs import InputSpec
 from sessionrank_models.recommend.marks import MarkEmbedding
 from sessionrank_models.recommend.prefixes import MAX_CLICKS
-from sessionrank_models.step import Step, dropout, pad_rows
+from sessionrank_models.step import Step
 
 
 class NetworkConfig(TrainedConfig):
@@ -27,6 +28,8 @@ class NetworkConfig(TrainedConfig):
     BATCH_SIZES: ClassVar[tuple[int, int]] = (64, 1024)
     WORKER_BATCH: ClassVar[int] = 64
     THREAD_BATCH: ClassVar[int] = 100
+    FIXED_SHAPES: ClassVar[bool] = False
+    """Whether `encode` takes a padded batch, and never waits for a value. A GPU then replays its step as one graph."""
     SPACE: ClassVar[Space] = {
         "train.learning_rate": {"loguniform": [1e-3, 2e-2]},
         "model.dropout": {"uniform": [0.0, 0.5]},
@@ -45,6 +48,8 @@ class NetworkConfig(TrainedConfig):
     """What a cosine is multiplied by."""
     negatives: int = Field(2048, ge=0)
     """Items drawn each step for the sampled softmax. 0, or a smaller catalogue, gives the full softmax."""
+    prefixes_together: int = Field(1, ge=1, le=MAX_CLICKS)
+    """So many consecutive prefixes of a session stay together in a batch, and share the work on their clicks."""
     id_dropout: float = Field(0.2, ge=0, lt=1)
     """With an item table: the share of items that go without their id embedding in a step, as cold items must.
     Items without text are hard to tell apart, and do so a fifth as often."""
@@ -109,10 +114,18 @@ class Network(nn.Module, ABC):
         cold = (
             (counts == 0) & ~self.items.weight.detach().any(1).numpy() if self.content else np.zeros(len(counts), bool)
         )
-        self._drawable = np.flatnonzero(~cold)
-        weights = np.sqrt(np.maximum(counts[self._drawable], 1.0))
-        self._chance = weights / weights.sum()
-        self._cumulative = np.cumsum(self._chance)
+        weights = np.sqrt(np.maximum(counts[~cold], 1.0))
+        chance, draws = weights / weights.sum(), self.config.negatives
+        self._is_sampled = 0 < draws < len(chance)
+        among_them = -np.expm1(draws * np.log1p(-chance)) if self._is_sampled else np.ones_like(chance)
+        self._drawable, self._cumulative, self._bias = (
+            nn.Buffer(torch.from_numpy(array), persistent=False)
+            for array in (np.flatnonzero(~cold), chance.cumsum(), -np.log(among_them).astype(np.float32))
+        )
+
+    @property
+    def has_fixed_shapes(self) -> bool:
+        return self.config.FIXED_SHAPES and (self.content is None or self.content.is_narrow)
 
     @torch.no_grad()
     def item_vectors(self, items: Tensor | None = None) -> Tensor:
@@ -141,27 +154,25 @@ class Network(nn.Module, ABC):
     def forward(self, labelled: tuple[Any, ...], step: Step) -> Tensor:
         """The summed loss (eq. 22-23). Each row of the table is looked up once, as `Stepper` asks."""
         batch, answers, *weights = labelled
-        negatives, log_chance = (tensor.to(batch.inputs.device) for tensor in self._draw(step.random))
+        negatives, bias = self._draw(step)
         wanted = [batch.inputs, answers, negatives]
-        rows, place = torch.cat(wanted).unique(return_inverse=True)
-        embedded = self._encoded(rows, step.random).index_select(0, place)
+        embedded = of_each(lambda items: self._encoded(items, step), torch.cat(wanted))
         inputs, targets, others = embedded.split([len(part) for part in wanted])
         vectors, extra = self.encode(batch, dropout(self._marked(batch, inputs), self.config.dropout), step)
-        queries = self._query(vectors)
+        queries = self._query(vectors[: len(answers)])
         column = torch.searchsorted(negatives, answers).clamp_(max=len(negatives) - 1)
-        rest = _LogSumExp.apply(
-            queries, pad_rows(others), pad_rows(-log_chance, -1e4), column, negatives[column] == answers
-        )
+        rest = _LogSumExp.apply(queries, pad_rows(others), pad_rows(bias, -1e4), column, negatives[column] == answers)
         losses = F.softplus(rest - (queries * targets).sum(-1))
         return (losses * weights[0] if weights else losses).sum() + extra
 
-    def _encoded(self, items: Tensor, random: np.random.Generator | None = None) -> Tensor:
+    def _encoded(self, items: Tensor, step: Step | None = None) -> Tensor:
         """In a step, a hash decides which items go without their id, so all workers drop the same."""
         ids = self.items(items)
         if self.content is None:
             return self.embed(ids)
-        if random:
-            draws = ((items + int(random.integers(2**30))) * (int(random.integers(2**30, 2**31)) | 1) >> 16) % 1024
+        if step:
+            shift, factor = (step.uniform(2) * 2**30).long().unbind()
+            draws = ((items + shift) * (2**30 + factor | 1) >> 16) % 1024
             ids = ids * (draws >= 1024 * self.config.id_dropout * self.content.telling[items])[:, None]
         return self.embed(ids + self.content(items))
 
@@ -178,15 +189,15 @@ class Network(nn.Module, ABC):
         vectors = vectors.float()
         return self.config.scale * self.embed(vectors) if self.config.similarity == "cosine" else vectors
 
-    def _draw(self, random: np.random.Generator) -> tuple[Tensor, Tensor]:
-        """Sorted, distinct negatives, and the log of each one's chance of being among them."""
-        draws = self.config.negatives
-        if not 0 < draws < len(self._drawable):
-            return torch.from_numpy(self._drawable), torch.zeros(len(self._drawable))
-        drawn = np.searchsorted(self._cumulative, np.sort(random.random(draws)))
-        drawn = np.unique(np.minimum(drawn, len(self._drawable) - 1))
-        chance = -np.expm1(draws * np.log1p(-self._chance[drawn]))
-        return torch.from_numpy(self._drawable[drawn]), torch.from_numpy(np.log(chance).astype(np.float32))
+    def _draw(self, step: Step) -> tuple[Tensor, Tensor]:
+        """Sorted negatives, and minus the log of each one's chance of being among them. A repeat does not count."""
+        if not self._is_sampled:
+            return self._drawable, self._bias
+        drawn = torch.searchsorted(self._cumulative, step.uniform(self.config.negatives).sort().values)
+        drawn = drawn.clamp_(max=len(self._drawable) - 1)
+        if on_cpu(drawn):
+            return self._drawable[drawn := drawn.unique_consecutive()], self._bias[drawn]
+        return self._drawable[drawn], self._bias[drawn].masked_fill_(F.pad(drawn.diff() == 0, (1, 0)), -1e4)
 
 
 class _LogSumExp(torch.autograd.Function):

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from sessionrank_models.arrays import Array
 from sessionrank_models.config import ModelConfig
+from sessionrank_models.devices import on_cpu
 from sessionrank_models.recommend import baselines
 from sessionrank_models.recommend.baselines import SessionKnnConfig
 from sessionrank_models.recommend.catalogue import Catalogue, VectorScores
@@ -25,7 +26,7 @@ from sessionrank_models.rerank.config import ShortlistConfig
 from sessionrank_models.rerank.elm import Elm
 
 BASELINES = ("popularity", "repeat", "session_knn")
-CHUNK = 256
+CHUNK, GPU_CHUNK = 256, 2048
 """So many prefixes are ranked at a time."""
 
 
@@ -89,9 +90,10 @@ class Recommender:
 
     def chunks(self, prefixes: Prefixes) -> Iterator[tuple[Array, "Ranking"]]:
         """The rows of some prefixes at a time, and their scores."""
+        size = GPU_CHUNK if self.network and not on_cpu(self.network.items.weight) else CHUNK
         for rows in (np.flatnonzero(prefixes.lengths > 0), np.flatnonzero(prefixes.lengths == 0)):
-            for first in range(0, len(rows), CHUNK):
-                chunk = rows[first : first + CHUNK]
+            for first in range(0, len(rows), size):
+                chunk = rows[first : first + size]
                 yield chunk, Ranking(self, prefixes.take(chunk).last(MAX_CLICKS))
 
     def top(self, prefixes: Prefixes, systems: Sequence[str], k: int) -> dict[str, tuple[Array, Array]]:

@@ -11,14 +11,16 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sessionrank_models.devices import dropout, on_cpu, pad_rows
 from sessionrank_models.recommend.batch import Batch
 from sessionrank_models.recommend.network import Network, NetworkConfig
 from sessionrank_models.recommend.prefixes import MAX_CLICKS
-from sessionrank_models.step import Step, dropout, pad_rows
+from sessionrank_models.step import Step
 
 
 class SasRecConfig(NetworkConfig):
     LEARNING_RATE: ClassVar[float] = 3e-3
+    FIXED_SHAPES: ClassVar[bool] = True
 
     name: Literal["sasrec"] = "sasrec"
     max_length: int = Field(MAX_CLICKS, ge=1, le=MAX_CLICKS)
@@ -72,28 +74,10 @@ class SasRec(Network):
         self.norm = nn.LayerNorm(config.dimension)
 
     def encode(self, batch: Batch, inputs: Tensor, step: Step | None) -> tuple[Tensor, float]:
-        groups, places = _by_length(batch.batch_sizes, inputs.device)
+        groups, places = batch.grids(2 if on_cpu(inputs) else 8)
         states, rate = inputs * inputs.shape[1] ** 0.5, self.config.dropout if step else 0.0
-        every, last = torch.arange(len(inputs), device=inputs.device), batch.click_input[batch.last_click]
+        every, last = torch.arange(len(inputs), device=inputs.device), batch.last_input
         for block in self.blocks:
             rows = last if block is self.blocks[-1] else every
-            states = block(states, groups, rows, places[rows], rate)
+            states = block(states, groups, rows, places.index_select(0, rows), rate)
         return self.norm(states), 0.0
-
-
-def _by_length(batch_sizes: Tensor, device: torch.device) -> tuple[list[Tensor], Tensor]:
-    """Runs of similar length as matrices of their inputs, and each input's place in these matrices laid end to end.
-
-    The places past a run's end hold input 0, which no click attends to.
-    """
-    firsts, groups, filled = batch_sizes.cumsum(0) - batch_sizes, [], []
-    width, done = len(batch_sizes), 0
-    while width:
-        runs = torch.arange(done, done := int(batch_sizes[width // 2]))[:, None]
-        if len(runs):
-            filled.append(runs < batch_sizes[:width])
-            groups.append((firsts[:width] + runs) * filled[-1])
-        width //= 2
-    found = torch.cat([mask.flatten() for mask in filled]).nonzero()[:, 0]
-    places = torch.empty_like(found).scatter_(0, torch.cat([group.flatten() for group in groups])[found], found)
-    return [group.to(device) for group in groups], places.to(device)

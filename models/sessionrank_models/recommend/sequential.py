@@ -3,19 +3,24 @@
 Each is its paper's encoder alone. Embeddings, scores and the loss are those that all networks share.
 """
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
 from sessionrank_models.arrays import Array
+from sessionrank_models.devices import dropout, of_each
 from sessionrank_models.recommend.batch import Batch
 from sessionrank_models.recommend.layers import AdditiveAttention, gru_states, mean, tanh
 from sessionrank_models.recommend.network import Network, NetworkConfig
-from sessionrank_models.step import Step, dropout
+from sessionrank_models.step import Step
 
 
-class FpmcConfig(NetworkConfig):
+class SequentialConfig(NetworkConfig):
+    FIXED_SHAPES: ClassVar[bool] = True
+
+
+class FpmcConfig(SequentialConfig):
     name: Literal["fpmc"] = "fpmc"
 
     def network(self, items: int) -> "Fpmc":
@@ -31,16 +36,16 @@ class Fpmc(Network):
         self.origins = nn.Embedding(items, config.dimension, sparse=True, _weight=self.items.weight.detach().clone())
 
     def encode(self, batch: Batch, inputs: Tensor, step: Step | None) -> tuple[Tensor, float]:
-        rows, place = batch.inputs[batch.click_input[batch.last_click]].unique(return_inverse=True)
-        origins = self.origins(rows) + (self.content(rows) if self.content else 0)
-        return dropout(origins.index_select(0, place), self.config.dropout if step else 0), 0.0
+        last = batch.inputs.index_select(0, batch.last_input)
+        origins = of_each(lambda items: self.origins(items) + (self.content(items) if self.content else 0), last)
+        return dropout(origins, self.config.dropout if step else 0), 0.0
 
     def forget(self, items: Array) -> None:
         super().forget(items)
         self.origins.weight.detach()[torch.from_numpy(items)] = 0
 
 
-class Gru4RecConfig(NetworkConfig):
+class Gru4RecConfig(SequentialConfig):
     name: Literal["gru4rec"] = "gru4rec"
 
     def network(self, items: int) -> "Gru4Rec":
@@ -55,10 +60,10 @@ class Gru4Rec(Network):
         self.gru = nn.GRUCell(config.dimension, config.dimension)
 
     def encode(self, batch: Batch, inputs: Tensor, step: Step | None) -> tuple[Tensor, float]:
-        return torch.cat(gru_states(self.gru, batch, inputs)).index_select(0, batch.click_input[batch.last_click]), 0.0
+        return gru_states(self.gru, batch, inputs).index_select(0, batch.last_input), 0.0
 
 
-class NarmConfig(NetworkConfig):
+class NarmConfig(SequentialConfig):
     name: Literal["narm"] = "narm"
 
     def network(self, items: int) -> "Narm":
@@ -75,12 +80,12 @@ class Narm(Network):
         self.bilinear = nn.Linear(2 * config.dimension, config.dimension, bias=False)
 
     def encode(self, batch: Batch, inputs: Tensor, step: Step | None) -> tuple[Tensor, float]:
-        states = torch.cat(gru_states(self.gru, batch, inputs)).index_select(0, batch.click_input)
+        states = gru_states(self.gru, batch, inputs).index_select(0, batch.click_input)
         last = states.index_select(0, batch.last_click)
         return self.bilinear(torch.cat([last, self.attention(batch, states, last)], 1)), 0.0
 
 
-class StampConfig(NetworkConfig):
+class StampConfig(SequentialConfig):
     name: Literal["stamp"] = "stamp"
 
     def network(self, items: int) -> "Stamp":

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from sessionrank_models.arrays import Array, kernel
+from sessionrank_models.devices import on_cpu
 
 _PARALLEL_SIZE = 4096
 _this_thread = threading.local()
@@ -36,38 +37,35 @@ class Links:
     @cached_property
     def even_weights(self) -> Tensor:
         """[links, 1]: one over the size of each link's part, where the parts are the targets."""
-        return 1 / self.parts.diff()[self.target, None]
+        return 1 / self.parts.diff().index_select(0, self.target)[:, None]
 
     @property
     def reverse(self) -> "Links":
         return Links(self.target, self.source, self.targets, self.sources, self.parts)
 
 
-def uses_kernels(tensor: Tensor) -> bool:
-    return tensor.device.type == "cpu"
-
-
 def dots(links: Links, source: Tensor, target: Tensor) -> Tensor:
     """[sources, K, c], [targets, K, c] -> [links, K]: the dot product of each link's two ends."""
     source, target = source.float(), target.float()
-    if uses_kernels(source):
+    if on_cpu(source):
         return _apply(_Dots, links, source.contiguous(), target.contiguous())
-    return (source[links.source] * target[links.target]).sum(-1)
+    return (source.index_select(0, links.source) * target.index_select(0, links.target)).sum(-1)
 
 
 def spread(links: Links, weights: Tensor, source: Tensor) -> Tensor:
     """[links, K], [sources, K, c] -> [targets, K, c]: for each target, the weighted sum of its sources."""
     weights, source = weights.float(), source.float()
-    if uses_kernels(source):
+    if on_cpu(source):
         return _apply(_Spread, links, weights.contiguous(), source.contiguous())
     from sessionrank_models.pyg import scatter  # takes seconds to import, which a CPU need not pay
 
-    return cast(Tensor, scatter(weights[..., None] * source[links.source], links.target, 0, links.targets))
+    messages = weights[..., None] * source.index_select(0, links.source)
+    return cast(Tensor, scatter(messages, links.target, 0, links.targets))
 
 
 def softmax(links: Links, scores: Tensor, present: Tensor) -> Tensor:
     """[links, K] -> [links, K]: a softmax over the links into each target, of those that are `present`."""
-    if uses_kernels(scores):
+    if on_cpu(scores):
         return _apply(_Softmax, links, scores.contiguous(), present)
     from sessionrank_models.pyg import softmax
 

@@ -5,11 +5,12 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from sessionrank_models.devices import pad_rows
 from sessionrank_models.recommend.batch import NodeBatch
 from sessionrank_models.recommend.inputs import NodeSpec
 from sessionrank_models.recommend.layers import AdditiveAttention
 from sessionrank_models.recommend.network import Network, NetworkConfig
-from sessionrank_models.step import Step, pad_rows
+from sessionrank_models.step import Step
 
 
 class SrGnnConfig(NetworkConfig):

@@ -53,7 +53,7 @@ class Coca(CrossEncoder):
 
     def pretraining_loss(self, examples: Sequence[Example], step: Step) -> Tensor:
         """NT-Xent: a view tells the other view of its sequence from all views of the whole batch's others."""
-        seeds = step.random.integers(2**63, size=(2, step.size))[:, step.share]
+        seeds = (step.uniform(2 * step.size) * 2**53).long().view(2, -1)[:, step.share].tolist()
         views = [
             self._view(example, np.random.default_rng(seed))
             for row in seeds

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from sessionrank_models.arrays import offsets_of, ranges
+from sessionrank_models.devices import dropout, pad_rows
 from sessionrank_models.search.attention import attend, padded
 from sessionrank_models.search.tokens import MARKS, Tokens
-from sessionrank_models.step import dropout, pad_rows
 
 PACKED_FAMILIES = ("bert", "camembert", "electra", "roberta", "xlm-roberta")
 """These share BERT's layer, which `Encoder` runs without padding. Any other runs as `transformers` has it."""

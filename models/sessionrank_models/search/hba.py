@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from sessionrank_models.arrays import offsets_of
+from sessionrank_models.devices import pad_rows
 from sessionrank_models.search.attention import TransformerLayer, means
 from sessionrank_models.search.cases import MAX_TURNS, Turn
 from sessionrank_models.search.cross_encoder import CrossEncoder, CrossEncoderConfig, Pair
@@ -17,7 +18,6 @@ from sessionrank_models.search.examples import Role, Text
 from sessionrank_models.search.network import first
 from sessionrank_models.search.terms import Statistics
 from sessionrank_models.search.tokens import Tokens
-from sessionrank_models.step import pad_rows
 
 _OPENING = len(Role)
 """The type of `[CLS]`, which is a behaviour of its own."""

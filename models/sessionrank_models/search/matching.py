@@ -7,9 +7,9 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from sessionrank_models.devices import dropout
 from sessionrank_models.search.encoder import Encoder
 from sessionrank_models.search.network import SearchConfig
-from sessionrank_models.step import dropout
 
 _MAXOUT_PIECES = 2
 

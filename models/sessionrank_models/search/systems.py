@@ -8,12 +8,12 @@ import torch
 
 from sessionrank_models.arrays import Array
 from sessionrank_models.config import ModelConfig
+from sessionrank_models.devices import Precision, mixed_precision
 from sessionrank_models.rerank.elm import Elm
 from sessionrank_models.rerank.lists import Lists
 from sessionrank_models.search.examples import Example
 from sessionrank_models.search.features import BM25, fused
 from sessionrank_models.search.network import SearchNetwork
-from sessionrank_models.step import Precision, mixed_precision
 
 _BATCH_TOKENS = 16_384
 

@@ -92,7 +92,7 @@ def _in_threads(
     """A batch on each core. Torch's own threads would leave all but one idle outside its products."""
     import torch
 
-    from sessionrank_models.step import use_threads
+    from sessionrank_models.devices import use_threads
 
     cores = torch.get_num_threads()
     threads, pending = min(cores, MAX_THREADS), deque[Future[list[Reply]]]()

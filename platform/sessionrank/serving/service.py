@@ -11,7 +11,7 @@ from sessionrank.serving.batching import Batcher
 from sessionrank.serving.monitoring import Monitor
 from sessionrank.serving.served_models import Entry, Slots
 from sessionrank.tasks.model import Model, load
-from sessionrank_models.step import use_threads
+from sessionrank_models.devices import use_threads
 
 QUICK_ON_LOOP = 24
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from sessionrank_models.arrays import Array
+from sessionrank_models.devices import Precision
 from sessionrank_models.step import Stepper
 
 
@@ -19,10 +20,10 @@ class Subject(ABC):
     def __init__(self, config: Any) -> None:
         self.config, self.random = config, np.random.default_rng(0)
 
-    def train(self) -> None:
+    def train(self, device: torch.device | str = "cpu", precision: Precision = "float32") -> None:
         torch.manual_seed(0)
-        self.network = self.new_network()
-        stepper, examples = Stepper(self.network, seed=0, precision="float32"), self.training_examples()
+        self.network = self.new_network().to(device)
+        stepper, examples = Stepper(self.network, seed=0, precision=precision), self.training_examples()
         rate = max(self.config.LEARNING_RATE, 5e-4)
         for step in range(self.STEPS):
             batch = examples.batch(self.random.choice(len(examples), self.BATCH, replace=False), stepper.device)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from sessionrank import storage
 from sessionrank.logger import Update
-from sessionrank.runtime.datasets import map_pieces
 from sessionrank_models.arrays import Array
 
 Builder = Callable[[], tuple[int, Mapping[str, Array]]]
@@ -15,6 +14,8 @@ Builder = Callable[[], tuple[int, Mapping[str, Array]]]
 
 def write_examples(folders: Mapping[Path, Sequence[Builder]], update: Update) -> None:
     """The folders that are not there yet, all in one pass."""
+    from sessionrank.runtime.datasets import map_pieces  # the loop, which reads examples, runs without Ray
+
     with ExitStack() as stack:
         missing = {path: builders for path, builders in folders.items() if not storage.is_assembled(path)}
         drafts = {stack.enter_context(storage.assembling(path)): builders for path, builders in missing.items()}

@@ -21,6 +21,7 @@ from sessionrank.logger import Status
 from sessionrank.storage import remove, write_json
 from sessionrank.training.checkpoint import State, load_checkpoint, save_checkpoint
 from sessionrank.training.phases import Examples, Phase
+from sessionrank_models.recommend.capture import CapturedStepper
 from sessionrank_models.step import Stepper, learnt_state
 
 REPORT_STEPS = 20
@@ -39,7 +40,8 @@ class Loop:
         self.phase, self.config, self._report = phase, config, report
         torch.manual_seed(config.seed)
         network = phase.data.network().to(device)
-        self.stepper = Stepper(network, seed=config.seed, weight_decay=config.weight_decay, precision=config.precision)
+        kind = CapturedStepper if CapturedStepper.suits(network) else Stepper
+        self.stepper = kind(network, seed=config.seed, weight_decay=config.weight_decay, precision=config.precision)
         self.state = load_checkpoint(phase.checkpoint, self.stepper) if phase.checkpoint.exists() else State()
         self._epochs = [phase.windows(config.seed, epoch) for epoch in range(phase.epochs)]
         self._steps = [sum(batches for _, batches in windows) for windows in self._epochs]
@@ -93,9 +95,10 @@ class Loop:
                 if self._loaded is None or self._loaded[0] != shards:
                     self._loaded = shards, self.phase.data.load(shards)
                 window = self._loaded[1]
-                order = np.random.default_rng([self.config.seed, epoch, number + 1]).permutation(len(window))
+                random = np.random.default_rng([self.config.seed, epoch, number + 1])
+                order = window.order(random) if hasattr(window, "order") else random.permutation(len(window))
                 for rows in np.array_split(order, batches)[self.state.step - first :]:
-                    yield window.batch(rows[self.stepper.share(len(rows))], self.stepper.device), len(rows)
+                    yield self.stepper.batch(window, rows), len(rows)
             first += batches
 
     def _close_epoch(self) -> None:

@@ -24,7 +24,7 @@ Validator = Callable[[Any], Array]
 
 
 class Examples(Protocol):
-    """Those of some shards, in memory."""
+    """Those of some shards, in memory. They are shuffled one by one, unless they have an `order(random)`."""
 
     def __len__(self) -> int: ...
 

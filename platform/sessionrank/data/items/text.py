@@ -17,7 +17,7 @@ from sessionrank.data import pretrained
 from sessionrank.data.tables.nesting import is_list
 from sessionrank.runtime.datasets import Pieces
 from sessionrank_models.arrays import Array
-from sessionrank_models.step import mixed_precision
+from sessionrank_models.devices import mixed_precision
 
 LATIN = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

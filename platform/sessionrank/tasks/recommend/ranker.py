@@ -105,4 +105,5 @@ class ClickRanker(Ranker):
     def examples(self, shards: Sequence[Mapping[str, Array]]) -> TrainingExamples:
         targets = np.concatenate([shard["targets"] for shard in shards])
         weights = np.concatenate([shard["weights"] for shard in shards]) if "weights" in shards[0] else None
-        return TrainingExamples(self.config.inputs, Inputs.unpacked(shards), targets, self.index, weights)
+        inputs, together = Inputs.unpacked(shards), self.config.prefixes_together
+        return TrainingExamples(self.config.inputs, inputs, targets, self.index, weights, together)

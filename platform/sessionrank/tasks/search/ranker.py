@@ -13,6 +13,7 @@ from sessionrank.data.search.prepared import read_statistics
 from sessionrank.tasks.ranker import Ranker
 from sessionrank.tasks.search.encoders import is_ranker, load_encoder, load_tokens
 from sessionrank_models.arrays import Array
+from sessionrank_models.devices import Precision
 from sessionrank_models.search.cases import Case
 from sessionrank_models.search.cross_encoder import CrossEncoderConfig, UntrainedConfig
 from sessionrank_models.search.examples import TrainingExamples
@@ -21,7 +22,7 @@ from sessionrank_models.search.network import SearchConfig, SearchNetwork
 from sessionrank_models.search.systems import network_scores
 from sessionrank_models.search.terms import Statistics
 from sessionrank_models.search.tokens import Tokens
-from sessionrank_models.step import Precision, load_learnt
+from sessionrank_models.step import load_learnt
 
 ENCODER = "encoder"
 TERMS = "terms.arrow"
