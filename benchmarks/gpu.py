@@ -11,7 +11,7 @@ import torch
 
 from curves import Sessions, add_peer_options, ours, peer_curves, report
 from harness import arguments, table
-from sessionrank.tasks.search.encoders import fetched_encoder, load_encoder, load_tokens
+from sessionrank.tasks.search.encoders import fetch_encoder, load_encoder, load_tokens
 from sessionrank_models.search.cases import Case, Document, Turn
 from sessionrank_models.search.coca import CocaConfig
 from sessionrank_models.search.systems import network_scores
@@ -36,7 +36,8 @@ def inscit(data):
 def coca(given):
     config, (cases, grades) = CocaConfig(encoder=given.encoder), zip(*inscit(given.data), strict=True)
     with tempfile.TemporaryDirectory() as root:
-        tokens = load_tokens(folder := fetched_encoder(config.encoder, Path(root)))
+        fetch_encoder(config.encoder, folder := Path(root, "encoder"))
+        tokens = load_tokens(folder)
         statistics = Statistics.of(cases[0].candidates, ())
         network = config.network(load_encoder(folder, tokens), statistics).to(given.device)
     examples = [replace(config.example(c, tokens, statistics), labels=g) for c, g in zip(cases, grades, strict=True)]

@@ -26,7 +26,7 @@ def main():
         stopwatch.end(lambda: (figure[20] for figure in evaluation.batch_eval(model, validation, **KEYS)))
 
     code.SessionDataIterator.__call__ = epoch
-    model.fit(train, **KEYS)
+    model.fit(train, compatibility_mode=False, **KEYS)
     stopwatch.finish()
 
 

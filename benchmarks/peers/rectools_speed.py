@@ -9,29 +9,26 @@ from rectools.models import SASRecModel
 from rectools.models.nn.item_net import IdEmbeddingsItemNet
 from stopwatch import DEVICE, SETTINGS, TRAIN, Stopwatch, prefixes, scored
 
-LENGTH = 15
+LENGTH, STOPWATCH = 15, Stopwatch()
 
 
 class Timed(Callback):
     """Counts the prediction targets of each batch, padding left out."""
 
-    def __init__(self):
-        self.stopwatch, self.model = Stopwatch(), None
-
     def on_train_epoch_start(self, trainer, module):
-        self.stopwatch.start()
+        STOPWATCH.start()
 
     def on_train_batch_end(self, trainer, module, outputs, batch, number):
-        self.stopwatch.count(int((batch["y"] != 0).sum()))
+        STOPWATCH.count(int((batch["y"] != 0).sum()))
 
     def on_train_epoch_end(self, trainer, module):
-        self.stopwatch.end(lambda: self.validate(module.torch_model))
+        STOPWATCH.end(lambda: self.validate(module.torch_model, module.data_preparator))
         module.train()
 
     @torch.no_grad()
-    def validate(self, network):
+    def validate(self, network, preparator):
         numbers, (asked, targets), ranks = (
-            self.model.data_preparator.item_id_map.to_internal.to_dict(),
+            preparator.item_id_map.to_internal.to_dict(),
             prefixes(LENGTH),
             [],
         )
@@ -53,20 +50,20 @@ def main():
         Columns.Weight: 1.0,
         Columns.Datetime: pd.to_datetime(TRAIN["position"], unit="s"),
     }
-    timed, on_cpu = Timed(), DEVICE == "cpu"
+    on_cpu = DEVICE == "cpu"
     options = {"enable_progress_bar": False, "enable_model_summary": False, "enable_checkpointing": False}
     options |= {"accelerator": DEVICE, "precision": "32" if on_cpu else "bf16-mixed", "logger": False}
     loss = {"loss": "sampled_softmax", "n_negatives": 128} if on_cpu else {"dataloader_num_workers": 4}
-    timed.model = SASRecModel(
+    model = SASRecModel(
         n_factors=100,
         n_blocks=1,
         session_max_len=LENGTH,
         item_net_block_types=(IdEmbeddingsItemNet,),
-        get_trainer_func=lambda: Trainer(max_epochs=100, callbacks=[timed], **options),
+        get_trainer_func=lambda: Trainer(max_epochs=100, callbacks=[Timed()], **options),
         **loss | SETTINGS,
     )
-    timed.model.fit(Dataset.construct(pd.DataFrame(interactions)))
-    timed.stopwatch.finish()
+    model.fit(Dataset.construct(pd.DataFrame(interactions)))
+    STOPWATCH.finish()
 
 
 if __name__ == "__main__":

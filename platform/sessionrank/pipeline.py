@@ -1,9 +1,10 @@
 """The stages of every run, in their order. No other file knows that order, or what a resumed run skips.
 
-    read -> split -> examples -> tune -> train -> fit the ELM -> choose -> refresh -> test -> model folder
+    read -> split -> examples -> tune -> train -> fit the ELM -> choose -> refresh -> test -> catch up -> model folder
 
 Each stage leaves files that appear whole, and is skipped when they are there. Validation makes every choice.
-Only then does the refresh learn from it, and only then is the test part read.
+Only then does the refresh learn from it, and only then is the test part read. Once its figures are fixed, a test part
+that the run cut from its own log is learnt too.
 """
 
 import copy
@@ -25,7 +26,7 @@ from sessionrank.evaluation.choice import choose
 from sessionrank.logger import Logger
 from sessionrank.tasks import get_task
 from sessionrank.tasks.ranker import Ranker
-from sessionrank.tasks.task import Fitted, Shards, Split, Task
+from sessionrank.tasks.task import Fitted, Scored, Shards, Split, Task
 from sessionrank.training.examples import write_examples
 from sessionrank.training.launch import train
 from sessionrank.training.phases import Lesson, phases_of, training_summary
@@ -35,7 +36,9 @@ from sessionrank_models.config import TrainedConfig
 CHOICES = "validation.json"
 REFRESH_EPOCHS = 2
 REFRESH_RATE = 0.5
-"""Of the learning rate."""
+"""Of the learning rate. A warm start is as gentle."""
+ENOUGH_TO_REFIT = 0.5
+"""A warm start keeps the earlier ELM, unless its validation part is at least this share of the size of that ELM's."""
 
 
 def run(job: Job, folder: RunFolder, logger: Logger) -> dict[str, Any]:
@@ -48,8 +51,8 @@ def run(job: Job, folder: RunFolder, logger: Logger) -> dict[str, Any]:
     chosen, choices = pipeline.choose(trained, fitted)
     final = pipeline.refresh(chosen, training)
     test = pipeline.test(chosen[:-1] if pipeline.folds else [final])
-    pipeline.save(final, choices["validation"])
-    figures = {"served": final.served, "test": test, **choices, "data": pipeline.task.summary()}
+    tested = pipeline.catch_up_and_save(final, choices["validation"], training)
+    figures = {"served": final.served, "tested_model": tested, "test": test, **choices, "data": pipeline.task.summary()}
     return figures | training_summary(training, pipeline.task.METRIC) | tuning
 
 
@@ -195,6 +198,8 @@ class Pipeline:
             lessons = [
                 Lesson(split, replace(self.task.first_stage(split), weights=weights), epochs) for split in splits
             ]
+            if self.task.continues() and self.job.train.epochs == "auto":
+                lessons = [replace(lesson, epochs=REFRESH_EPOCHS, rate=REFRESH_RATE) for lesson in lessons]
             if with_refresh:
                 start = replace(self.task.first_stage(self.whole), weights=self._weights(splits[0]))
                 lessons.append(Lesson(self.whole, start, REFRESH_EPOCHS, REFRESH_RATE, continues=True))
@@ -209,6 +214,15 @@ class Pipeline:
     def _reranks(self) -> bool:
         return bool(self.job.rerank.name == "elm")
 
+    @property
+    def _keeps_elm(self) -> bool:
+        """One new day would fit a worse ELM than the earlier model has, if that was made for the same features."""
+        if not (self._reranks and self.earlier and (size := self.earlier.manifest.get("reranker_examples"))):
+            return False
+        theirs, ours = self.earlier.manifest["settings"], self.task.lasting_settings()
+        is_alike = theirs["rerank"] == ours["rerank"] and self.task.has_features_of(self.earlier)
+        return is_alike and self.task.size_of(self.splits[0].validation) < ENOUGH_TO_REFIT * size
+
     def fit_elm(self, trained: Sequence[Ranker]) -> list[Fitted]:
         """Each split's ELM, and every system's scores on validation data that this ELM has not learnt from.
 
@@ -218,7 +232,10 @@ class Pipeline:
             return []
         work = list(zip(trained, self.splits, strict=True))
         with self.logger.stage("Fitting the re-ranker" if self._reranks else "Evaluating on validation") as update:
-            if self._reranks:
+            if self._keeps_elm:
+                ((ranker, split),) = ((self._inherited(ranker), split) for ranker, split in work)
+                fitted = [Fitted(ranker.elm, *self.task.score([(ranker, split.validation)], update, test=False))]
+            elif self._reranks:
                 fitted = [self.task.fit_elm(ranker, split, update) for ranker, split in work]
             else:
                 scores = self.task.score([(ranker, split.validation) for ranker, split in work], update, test=False)
@@ -249,15 +266,21 @@ class Pipeline:
     def _record_choices(self, fitted: Sequence[Fitted], elms: Sequence[Path]) -> None:
         systems = [choose(self.task.contenders(f.validation)) if self._reranks else "first_stage" for f in fitted]
         scores = [each.validation.served_by(system) for each, system in zip(fitted, systems, strict=True)]
-        validation = self.task.report(scores[0].concat(scores[: len(self.splits)]))
+        validation = self.task.report(self._with_previous(scores[0].concat(scores[: len(self.splits)])))
         for path, each in zip(elms, fitted, strict=True):
             if each.elm:
                 save_elm(path, each.elm)
         more = {"served_in_folds": systems[:-1] or None, **fitted[-1].notes}
         storage.write_json(self.choices / CHOICES, [systems[-1], validation, more])
 
+    def _with_previous(self, scored: Scored) -> Scored:
+        if not self.earlier:
+            return scored
+        with self.logger.stage("Evaluating the earlier model") as update:
+            return self.task.with_previous(scored, self.earlier, update)
+
     def _inherited(self, ranker: Ranker) -> Ranker:
-        """With nothing to validate on, a warm start keeps the earlier model's re-ranker and its choice."""
+        """With the earlier model's re-ranker, and its choice of what to serve."""
         if not (self._reranks and self.earlier and ELM in self.earlier.manifest["files"]):
             return ranker
         return replace(ranker, elm=load_elm(self.earlier.path / ELM), served=self.earlier.manifest["served"])
@@ -284,15 +307,52 @@ class Pipeline:
         with self.logger.stage("Evaluating on test") as update:
             scores = self.task.score(work, update, test=True)
         scores = [scored.served_by(ranker.served) for scored, ranker in zip(scores, rankers, strict=True)]
-        if not (figures := self.task.report(scores[0].concat(scores), self.folder.path)):
+        if not (figures := self.task.report(self._with_previous(scores[0].concat(scores)), self.folder.path)):
             self.logger.say("Nothing in the test part has a relevant label to judge by, so it has no figures.")
         return figures
 
-    def save(self, ranker: Ranker, validation: dict[str, Any] | None) -> None:
-        if not is_written(self.folder.model):
-            self.task.save(
-                ranker, [*self.whole.train, *self.whole.validation], self.earlier, validation, self.folder.model
-            )
+    def catch_up_and_save(self, ranker: Ranker, validation: dict[str, Any] | None, training: dict[str, Any]) -> str:
+        """Write the model to serve. Returns the name of the folder whose model the test figures belong to."""
+        notes, learnt = self._notes(validation, training), [*self.whole.train, *self.whole.validation]
+        test, tested = self.splits[0].test, self.folder.tested
+        learns_test = self.task.REFRESHES and self.job.train.refresh and test and not self.job.data.test_path
+        if is_written(self.folder.model):
+            return (tested if is_written(tested) else self.folder.model).name
+        if learns_test:
+            if not is_written(tested):
+                self.task.save(ranker, learnt, self.earlier, notes, tested)
+            learnt = [*learnt, *test]
+            ranker = self._caught_up(ranker, Split("whole", learnt), training)
+        self.task.save(ranker, learnt, self.earlier, notes, self.folder.model)
+        return (tested if learns_test else self.folder.model).name
+
+    def _caught_up(self, ranker: Ranker, split: Split, training: dict[str, Any]) -> Ranker:
+        with self.logger.stage("Indexing the test period") as update:
+            start = replace(self.task.first_stage(split), weights=ranker.weights, elm=ranker.elm, served=ranker.served)
+            if not training:
+                return start  # type: ignore[no-any-return]
+            path, builders = self.task.examples(start, split)
+            write_examples({path: builders}, update)
+        settings = self.job.train.model_copy(update={"batch_size": training["train"]["batch_size"]})
+        phases = phases_of(
+            [Lesson(split, start, REFRESH_EPOCHS, REFRESH_RATE)], [path], settings, None, self.task.folder
+        )
+        train(phases, self.job, start.parameters, self.logger, "Learning the test period")
+        return replace(start, weights=self._weights(split))  # type: ignore[no-any-return]
+
+    def _notes(self, validation: dict[str, Any] | None, training: dict[str, Any]) -> dict[str, Any]:
+        """What `promote` and a warm start read in the manifest."""
+        notes: dict[str, Any] = {}
+        if validation and self.task.BASELINE in validation["systems"]:
+            notes["validation"] = self.task.scorecard(validation, self.earlier)
+        if settings := self.task.lasting_settings():
+            settings["train"] |= {"batch_size": training["train"]["batch_size"]} if training else {}
+            inherits = self.earlier and (self._keeps_elm or not validation)
+            size = self.earlier.manifest.get("reranker_examples") if self.earlier and inherits else None
+            has_elm = (self.choices / ELM).exists()
+            size = size or (self.task.size_of(self.splits[0].validation) if has_elm else None)
+            notes |= {"settings": settings, "reranker_examples": size if self._reranks else None}
+        return notes
 
 
 def _refuse_overlap(task: Task, shards: Shards, learnt: Shards | ModelFolder, place: str) -> None:

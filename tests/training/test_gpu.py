@@ -1,13 +1,13 @@
 """The GPU's way of training and ranking. Without a GPU its code runs on the CPU, and all but the capture is tested."""
 
 import copy
-from importlib import import_module
 
 import numpy as np
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 
+from sessionrank.testing.search import TaskSubject
 from sessionrank_models import devices
 from sessionrank_models.arrays import Ragged
 from sessionrank_models.recommend.capture import CapturedStepper
@@ -141,8 +141,8 @@ def test_two_workers_on_a_gpu_give_the_gradients_of_one(tmp_path, monkeypatch):
 @needs_gpu
 @pytest.mark.parametrize("name", ["coca", "hba", "cars", "session-graph"])
 def test_a_search_network_learns_in_mixed_precision(name):
-    config = built_in("search")[name](encoder=import_module("search.fixtures").TINY)
-    subject = import_module("sessionrank.testing.search").TaskSubject(config)
+    config = built_in("search")[name](encoder="cross-encoder/ms-marco-TinyBERT-L2-v2")
+    subject = TaskSubject(config)
     subject.train(DEVICE, "bfloat16")
     cases, answers = subject.new_cases()
     found = subject.scores(cases)

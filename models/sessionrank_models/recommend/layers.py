@@ -62,7 +62,7 @@ def gru_states(cell: nn.GRUCell, batch: Batch, inputs: Tensor) -> Tensor:
 def _gru_on_a_grid(cell: nn.GRUCell, batch: Batch, inputs: Tensor) -> Tensor:
     """One call to cuDNN, which wants the weights side by side."""
     (grid,), places = batch.grids(MAX_CLICKS + 1)
-    weights = list(cell.parameters())
+    weights: list[Tensor] = list(cell.parameters())
     joined = torch.cat([weight.flatten() for weight in weights]).split([weight.numel() for weight in weights])
     weights = [flat.view_as(weight) for flat, weight in zip(joined, weights, strict=True)]
     rows, start = inputs.index_select(0, grid.flatten()), inputs.new_zeros(1, len(grid), cell.hidden_size)

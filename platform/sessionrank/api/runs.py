@@ -11,6 +11,7 @@ from typing import Any
 
 from sessionrank import storage
 from sessionrank.api.frames import Table, as_file, is_table
+from sessionrank.api.inheritance import inheriting_job
 from sessionrank.api.results import Metrics, Run
 from sessionrank.api.uploads import kept
 from sessionrank.artifacts.inputs import Inputs
@@ -130,11 +131,11 @@ def check_job(job: Job) -> Inputs:
 def _with_tables(job: Any, overrides: dict[str, Any], folder: Path) -> Job:
     """Tables are kept in the run folder, so that its `job.yaml` can be run again."""
     if tables := {key: value for key, value in overrides.items() if is_table(value)}:
-        check_owner(folder, load_job(job, overrides | dict.fromkeys(tables, "table")), None)
+        check_owner(folder, inheriting_job(job, overrides | dict.fromkeys(tables, "table")), None)
     for key, table in tables.items():
         with as_file(table) as file:
             overrides = overrides | {key: str(kept(key, [Path(file)], folder) / Path(file).name)}
-    return load_job(job, overrides)
+    return inheriting_job(job, overrides)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sessionrank import storage
+from sessionrank.api.inheritance import inheriting_job
 from sessionrank.api.runs import check_job
 from sessionrank.api.uploads import kept
 from sessionrank.artifacts.model_folder import open_model_folder
@@ -35,7 +36,7 @@ def submit(
         folder = storage.reach(out)
         if not (shared or storage.is_remote(folder)):
             raise SessionRankError(f"the cluster cannot see {folder}; use --out s3://BUCKET/RUN, or --shared if it can")
-        checked = load_job(job, overrides)
+        checked = inheriting_job(job, overrides)
         check_job(checked)
         check_owner(folder, checked, None)
         if running := [j for j in jobs.runs() if (j.metadata or {})[RUN] == str(folder) and not j.status.is_terminal()]:

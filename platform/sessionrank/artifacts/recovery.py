@@ -12,6 +12,8 @@ _READERS: dict[str, Callable[[Path], object]] = {
     ".json": storage.read_json,
     ".arrow": storage.read_table,
 }
+_LATER = ("refresh", "whole")
+"""The phases that follow every choice, in their order."""
 
 
 def discard_damaged(checkpoints: Path, say: Callable[[str], None]) -> None:
@@ -35,8 +37,9 @@ def _goes_with(damaged: Path, other: Path) -> bool:
         return other.parent == damaged.parent / "scores" and not _is_choice(stage)
     if _is_choice(stage):
         return _is_choice(theirs)
-    depends = stage != "refresh" and (theirs in ("refresh", stage.removesuffix("-contrastive")) or _is_choice(theirs))
-    return theirs == stage or depends
+    if stage in _LATER:
+        return theirs in _LATER[_LATER.index(stage) :]
+    return theirs in (stage, stage.removesuffix("-contrastive"), *_LATER) or _is_choice(theirs)
 
 
 def _is_choice(stage: str) -> bool:

@@ -34,7 +34,17 @@ _FREE_KEYS = (
 _LOCK = ".lock"
 _OWN = (
     *("run.json", "job.yaml", "best.yaml", "metrics.json", "report.html", "mlflow.json", _LOCK, ".inputs"),
-    *("test_ranks.arrow", "test_values.arrow", "model", "checkpoints", "prepared", "trials", "trec", "tensorboard"),
+    *(
+        "test_ranks.arrow",
+        "test_values.arrow",
+        "model",
+        "tested",
+        "checkpoints",
+        "prepared",
+        "trials",
+        "trec",
+        "tensorboard",
+    ),
 )
 
 
@@ -58,6 +68,11 @@ class RunFolder:
     @property
     def model(self) -> Path:
         return self.path / "model"
+
+    @property
+    def tested(self) -> Path:
+        """The model of the test figures, if the one to serve has gone on to learn the test part."""
+        return self.path / "tested"
 
     @property
     def checkpoints(self) -> Path:

@@ -52,7 +52,8 @@ class Job(Config):
     def _typed_by_task(cls, value: Any, info: ValidationInfo) -> Any:
         if "task" not in info.data:
             return None
-        value = value.model_dump() if isinstance(value, Config) else value
+        if isinstance(value, Config):
+            value = value.model_dump(exclude_unset=True) | value.model_dump(include={"name"})
         return section_type(info.data["task"], str(info.field_name), value).model_validate(value)
 
 
@@ -68,13 +69,18 @@ def section_type(task: str, name: str, section: Any) -> type[Config]:
         raise ValueError(error) from None
 
 
-def load_job(job: Job | Mapping[str, Any] | PathLike | None, overrides: settings.Overrides = ()) -> Job:
-    """A checked job with absolute paths."""
+def given_settings(job: Job | Mapping[str, Any] | PathLike | None, overrides: settings.Overrides) -> settings.Settings:
+    """Those that a job and its overrides name, with absolute paths."""
     if isinstance(job, Job):
-        job = job.model_dump()
+        job = job.model_dump(exclude_unset=True)
     elif job is not None and not isinstance(job, Mapping):
         job = settings.read_settings(reach(job))
-    given = settings.with_absolute_paths(settings.merged(job or {}, settings.parse(overrides)), Path.cwd())
+    return settings.with_absolute_paths(settings.merged(job or {}, settings.parse(overrides)), Path.cwd())
+
+
+def load_job(job: Job | Mapping[str, Any] | PathLike | None, overrides: settings.Overrides = ()) -> Job:
+    """A checked job with absolute paths."""
+    given = given_settings(job, overrides)
     try:
         return Job.model_validate(given)
     except ValidationError as error:

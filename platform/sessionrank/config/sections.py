@@ -43,7 +43,7 @@ class TrainConfig(Config):
     device: Literal["auto", "cpu", "gpu"] = "auto"
     """`auto` trains on GPUs if the machine has any, or the cluster may start any. `gpu` never trains without one."""
     epochs: Count | Literal["auto"] = "auto"
-    """The most passes over the training data. `auto` is 5 for `recommend`, 3 for BERT and else 10."""
+    """The most passes over the training data. `auto` is 5 for `recommend` (2 on new days), 3 for BERT and else 10."""
     batch_size: Count | Literal["auto"] = "auto"
     """Examples in a step, over all workers. `auto` grows with the log: 64 to 1,024 clicks, or 8 to 64 queries."""
     learning_rate: Annotated[float, Field(gt=0, le=10)] | Literal["auto"] = "auto"
@@ -55,13 +55,14 @@ class TrainConfig(Config):
     patience: Count = 2
     """Stop after this many epochs without a better validation score. The best epoch is kept."""
     refresh: bool = True
-    """For `recommend`: once validation has chosen everything, train briefly on its period and index its sessions."""
+    """For `recommend`: once validation has chosen everything, train briefly on its period and index its sessions.
+    Once the test figures are fixed, do the same with the test period, unless it is a given `data.test_path`."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """`auto` mixes in bfloat16 where the processor has instructions for it."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Decides the initial weights and every random draw."""
     init_from: str | None = None
-    """For `recommend`: a model to start from. Its items keep their embeddings, and new items join them."""
+    """For `recommend`: a model to go on from. The job inherits its settings, weights, items and index."""
     checkpoint_seconds: float = Field(120, ge=0)
     """Within an epoch, save a checkpoint this often."""
     wait_minutes: float = Field(20, gt=0)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ MIN_SESSIONS_TO_SPLIT = 10
 ALWAYS_ALLOWED = 30
 """So many held-out examples may come from one visitor, however small the part."""
 NO_EXAMPLE, OVER_SHARE, LATE = "session with no click to predict", "over one visitor's share", "later than the split"
+LEARNT = "from before the end of train.init_from"
 _KEY = np.dtype([("start", np.int64), ("row", np.int64)])
 
 
@@ -131,6 +132,17 @@ def whole_part(name: str, outline: Outline, data: ClickData, until: int | None =
     """A log that is held out as it is."""
     share, total = _fair_total(outline, data.max_visitor_share)
     return Part(name, 0, len(outline), until, _limits(outline, 0, _allowed(outline, len(outline), share * total)))
+
+
+def plan_later_parts(data: ClickData, outlines: Mapping[str, Outline], since: int) -> dict[str, list[Part]] | None:
+    """The parts of the sessions that begin after `since`, if there are any. The others form the part `LEARNT`."""
+    main = outlines["train"]
+    if (old := int(np.searchsorted(main.keys["start"], since, side="right"))) == len(main):
+        return None
+    later = Outline(main.keys[old:], main.examples[old:], main.visitors[old:], main.every)
+    parts = plan_parts(data, {**outlines, "train": later}, has_clock=True)
+    moved = [replace(part, first=part.first + old, stop=part.stop + old) for part in parts["train"]]
+    return parts | {"train": [Part(LEARNT, 0, old), *moved] if old else moved}
 
 
 def plan_parts(data: ClickData, outlines: Mapping[str, Outline], has_clock: bool) -> dict[str, list[Part]]:

@@ -16,8 +16,13 @@ from sessionrank_models.recommend.index import SessionIndex
 from sessionrank_models.recommend.marks import Signals
 
 INDEX, SIGNALS = "index.arrow", "signals.json"
-Period = Literal["train", "refresh"]
-"""What a model may know: the training part, or that and the validation part."""
+Period = Literal["train", "refresh", "whole"]
+"""What a model may know: the training part, that and the validation part, or the test part as well."""
+PARTS: dict[Period, tuple[str, ...]] = {
+    "train": ("train",),
+    "refresh": ("train", "validation"),
+    "whole": ("train", "validation", "test"),
+}
 
 
 @dataclass(frozen=True)
@@ -51,10 +56,9 @@ class PreparedClicks:
         return [ClickShard(**shard) for part in parts for shard in self.summary["shards"] if shard["part"] == part]
 
     def learnt(self, period: Period) -> list[ClickShard]:
-        """The period's sessions. In a leave-one-out split, validation has those of training over again."""
-        if period == "refresh" and self.summary.get("leaves_one_out") and self.shards("validation"):
-            return self.shards("validation")
-        return self.shards("train", *["validation"] * (period == "refresh"))
+        """The period's sessions. In a leave-one-out split, each part has those of the one before over again."""
+        parts = [part for part in PARTS[period] if self.shards(part)]
+        return self.shards(*parts[-1:] if self.summary.get("leaves_one_out") else parts)
 
     def sessions(self, shard: ClickShard) -> pa.Table:
         return storage.read_table(self.path / f"{shard.name}.arrow")

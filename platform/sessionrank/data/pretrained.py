@@ -5,13 +5,14 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from sessionrank import storage
-from sessionrank.data.tables.files import find_files
 from sessionrank.data.tables.messages import first_line
 from sessionrank.errors import SessionRankError
 
 
 def encoder_files(name: str) -> list[str]:
     """Empty for a model of the hub."""
+    from sessionrank.data.tables.files import find_files  # needs Python 3.14, which loading a model does not
+
     return find_files(name) if storage.reach(name).is_dir() else []
 
 

@@ -27,6 +27,7 @@ from sessionrank.data.logs import EVENT_SCHEMA, Log, LogFile
 from sessionrank.data.logs.events import MAX_EVENT_TYPES
 from sessionrank.data.parts import (
     LATE,
+    LEARNT,
     NO_EXAMPLE,
     Outline,
     Part,
@@ -135,7 +136,7 @@ def write_shards(
     shards = datasets.map_groups(assigned, "key", partial(_write_shard, plan=plan, folder=folder, timed=timed))
     rows = sorted(shards.iter_rows(), key=lambda row: row["key"])
     written = [each for row in rows for each in pickle.loads(row["counts"])]
-    return [shard for shard, _ in written], sum((left_out for _, left_out in written), Counter())
+    return [shard for shard, _ in written if shard], sum((left_out for _, left_out in written), Counter())
 
 
 def _parcel(key: int, rows: pa.Table | None, counts: object = None) -> pa.Table:
@@ -213,9 +214,12 @@ def _assign(parcels: pa.Table, firsts: Array) -> Iterator[pa.Table]:
 
 
 def _write_shard(parcels: pa.Table, plan: Sequence[Sequence[tuple[Part, str]]], folder: Path, timed: bool) -> pa.Table:
-    number, written = parcels["key"][0].as_py(), []
+    number, written = parcels["key"][0].as_py(), list[tuple[ClickShard | None, Counter[str]]]()
     sessions = pa.concat_tables(_rows(parcels)).sort_by([("start", "ascending"), ("row", "ascending")])
     for part, name in plan[number]:
+        if part.name == LEARNT:
+            written.append((None, Counter({LEARNT: len(pc.list_flatten(sessions["items"]))})))
+            continue
         shard, left_out = part.of(sessions)
         kept = [column for column in shard.column_names if timed or not column.endswith("times")]
         storage.write_table(folder / f"{name}.arrow", shard.select(kept))

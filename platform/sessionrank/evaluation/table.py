@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 _SHOWN = ("hr@20", "mrr@20", "hr@10", "mrr@10", "ndcg@10", "ndcg@3", "map", "mrr", "rmse")
+TESTED_NOTE = " These figures are of the model in tested/. The one in model/ has since learnt the test period too."
 
 
 def main_metrics(known: Collection[str]) -> list[str]:
@@ -26,7 +27,11 @@ def metrics_text(metrics: Mapping[str, Any]) -> str:
     console = Console(file=(text := io.StringIO()), markup=False, width=200, force_jupyter=False, force_terminal=False)
     if part := next((part for part in ("test", "validation") if metrics.get(part)), None):
         console.print(metrics_table(part, metrics[part]))
-    return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines()) + f"`final` is {metrics['served']}."
+    tested = TESTED_NOTE if metrics.get("tested_model") == "tested" else ""
+    return (
+        "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
+        + f"`final` is {metrics['served']}.{tested}"
+    )
 
 
 def metrics_table(part: str, figures: Mapping[str, Any]) -> Table:

@@ -14,7 +14,17 @@ def objection(new: ModelFolder, old: ModelFolder) -> str | None:
         if (shared := pc.is_in(theirs, ours).true_count) < LEAST_SHARED * len(theirs):
             return f"it has only {shared:,} of the {len(theirs):,} items of the model that serves"
     ours, theirs = (folder.manifest.get("validation") for folder in (new, old))
-    if ours and theirs and ours["yardstick"] and theirs["yardstick"]:
+    if (
+        ours
+        and (previous := ours.get("previous"))
+        and previous["version"] in (old.version, old.manifest.get("updated_from"))
+    ):
+        if ours["high"] < previous["score"]:
+            return (
+                f"its validation {ours['metric']} is {ours['score']:.4f} (at most {ours['high']:.4f}), "
+                f"and the model that serves reached {previous['score']:.4f} on the same sessions"
+            )
+    elif ours and theirs and ours["yardstick"] and theirs["yardstick"]:
         score, best, usual = (
             ours["score"] / ours["yardstick"],
             ours["high"] / ours["yardstick"],

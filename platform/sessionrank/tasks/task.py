@@ -56,7 +56,7 @@ class Task(ABC):
     UNIT: ClassVar[str] = "sessions"
     READING: ClassVar[str] = "Building sessions"
     REFRESHES: ClassVar[bool] = False
-    """Whether the model goes on to learn the validation part."""
+    """Whether the model goes on to learn the validation part, and a test part that was cut from the same log."""
     MAY_REPEAT: ClassVar[bool] = True
     """Whether a part that was cut from the training data can still repeat it."""
 
@@ -126,6 +126,26 @@ class Task(ABC):
         """For a warm start: its validation part less what the earlier model has learnt."""
         raise NotImplementedError
 
+    def continues(self) -> bool:
+        """Whether this is a warm start on data that is all new to the earlier model."""
+        return False
+
+    def has_features_of(self, earlier: ModelFolder) -> bool:
+        """For a warm start: whether the second stage has the features that the earlier model's had."""
+        raise NotImplementedError
+
+    def size_of(self, shards: Shards) -> int:
+        """For a warm start: the examples in a held-out part."""
+        raise NotImplementedError
+
+    def with_previous(self, scored: Scored, earlier: ModelFolder, update: Update) -> Scored:
+        """For a warm start: with the system `previous`, which is the earlier model on the same examples."""
+        raise NotImplementedError
+
+    def lasting_settings(self) -> dict[str, Any]:
+        """The sections that a warm start inherits, besides `model`. Empty for a task without warm starts."""
+        return {}
+
     @abstractmethod
     def first_stage(self, split: Split) -> Any:
         """A `Ranker` with all that is counted or solved on the training part. A network is not trained yet."""
@@ -168,24 +188,21 @@ class Task(ABC):
         storage.write_arrays(folder / SEEN, {"digests": np.unique(self._all_digests(learnt))})
         return {}
 
-    def scorecard(self, validation: Mapping[str, Any]) -> dict[str, Any]:
+    def scorecard(self, validation: Mapping[str, Any], earlier: ModelFolder | None) -> dict[str, Any]:
         """What `promote` compares. As a multiple of the baseline's score, it holds across days."""
         score, yardstick = (validation["systems"][name][self.METRIC] for name in ("final", self.BASELINE))
         figures = {"score": score, "high": validation["intervals"]["final"][self.METRIC][1], "yardstick": yardstick}
+        if earlier and (previous := validation["systems"].get("previous")):
+            figures["previous"] = {"version": earlier.version, "score": previous[self.METRIC]}
         return {"metric": self.METRIC, "baseline": self.BASELINE} | figures
 
     def save(
-        self,
-        ranker: Ranker,
-        learnt: Shards,
-        earlier: ModelFolder | None,
-        validation: Mapping[str, Any] | None,
-        path: Path,
+        self, ranker: Ranker, learnt: Shards, earlier: ModelFolder | None, notes: Mapping[str, Any], path: Path
     ) -> None:
+        """The `notes` go into the manifest."""
         manifest = {"task": self.job.task, "model": ranker.config.model_dump(mode="json"), "served": ranker.served}
         manifest["data"] = self.data.model_dump(mode="json", include=self.reading_keys())
-        if validation and self.BASELINE in validation["systems"]:
-            manifest["validation"] = self.scorecard(validation)
+        manifest |= notes
         if plugin := plugin_of(ranker.config):
             manifest["plugin"] = plugin.origin
         with writing_model_folder(path, manifest) as draft:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sessionrank.tasks.search.encoders import fetched_encoder, load_encoder, load_tokens
+from sessionrank.tasks.search.encoders import fetch_encoder, load_encoder, load_tokens
 from sessionrank.testing.subject import Subject
 from sessionrank_models.arrays import Array
 from sessionrank_models.search.cases import Case, Document, Turn
@@ -27,7 +27,8 @@ class TaskSubject(Subject):
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         self._folder = tempfile.TemporaryDirectory(prefix="sessionrank-")
-        self._encoder = fetched_encoder(config.encoder, Path(self._folder.name))
+        self._encoder = Path(self._folder.name, "encoder")
+        fetch_encoder(config.encoder, self._encoder)
         self._tokens, documents = (
             load_tokens(self._encoder),
             (Document("", f"{k} {t}") for k in _KINDS for t in _THINGS),

@@ -61,7 +61,9 @@ class _Work:
         return torch.device("cpu")
 
 
-def train(phases: Sequence[Phase], job: Job, parameters: int, logger: Logger) -> dict[str, dict[str, Any]]:
+def train(
+    phases: Sequence[Phase], job: Job, parameters: int, logger: Logger, title: str = "Training"
+) -> dict[str, dict[str, Any]]:
     """Run, in order, the phases that have not ended. Returns the report of each, by its name."""
     config, worker_batch, thread_batch = job.train, job.model.WORKER_BATCH, job.model.THREAD_BATCH
     if left := [phase for phase in phases if not phase.report.exists()]:
@@ -73,7 +75,7 @@ def train(phases: Sequence[Phase], job: Job, parameters: int, logger: Logger) ->
             useful = max(smallest_batch // placement.workers // thread_batch, 1)
             placement = replace(placement, threads=min(placement.threads, useful))
         work = _Work(left, config, trial.placement if trial else placement, trial.rungs if trial else ())
-        with logger.stage("Training") as update:
+        with logger.stage(title) as update:
 
             def report(status: Status) -> None:
                 update(status.step, status.steps, status.remark)

@@ -58,6 +58,11 @@ class ScoredClicks:
     def served_by(self, system: str) -> "ScoredClicks":
         return replace(self, served=system, best_places={"final": self.best_places[system], **self.best_places})
 
+    def beside(self, name: str, other: "ScoredClicks", system: str) -> "ScoredClicks":
+        """With one more system: another ranker's, on the same examples."""
+        examples = self.examples.append_column(name, other.examples[system])
+        return replace(self, examples=examples, best_places=self.best_places | {name: other.best_places[system]})
+
     def figures(self, cutoffs: Sequence[int]) -> Figures:
         columns = {name: self.served if name == "final" else name for name in self.best_places}
         return {name: rank_metrics(self.examples[column].to_numpy(), cutoffs) for name, column in columns.items()}

@@ -10,12 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from sessionrank import storage
-from sessionrank.artifacts.model_folder import WEIGHTS, ModelFolder
-from sessionrank.config.click_log import LogOptions
+from sessionrank.artifacts.model_folder import WEIGHTS, ModelFolder, open_model_folder
+from sessionrank.config.click_log import LogOptions, TableOptions
+from sessionrank.config.items import ItemOptions
+from sessionrank.data.catalogues import write_whole_catalogue
 from sessionrank.data.examples import examples_in
+from sessionrank.data.items.encoding import ENCODING
 from sessionrank.data.items.table import item_sources
 from sessionrank.data.parts import examples_of, plan_logs
-from sessionrank.data.prepared import ClickShard, Period, PreparedClicks
+from sessionrank.data.prepared import PARTS, ClickShard, Period, PreparedClicks, read_signals
 from sessionrank.data.pretrained import encoder_files
 from sessionrank.data.tables.nesting import lengths
 from sessionrank.errors import SessionRankError
@@ -31,8 +34,9 @@ from sessionrank.training.phases import Validator
 from sessionrank_models.arrays import Array
 from sessionrank_models.recommend.network import Network, NetworkConfig
 
+_NOT_INHERITED = {"init_from", "workers", "device", "checkpoint_seconds", "wait_minutes"}
 REFRESH_SPAN = 3
-"""The refresh covers the validation period and earlier examples, this many times its size in all."""
+"""A refresh covers its period and earlier examples, this many times the period's size in all."""
 
 
 class RecommendTask(Task):
@@ -75,7 +79,7 @@ class RecommendTask(Task):
     def prepare(self, folder: Path, earlier: ModelFolder | None) -> None:
         from sessionrank.data.preparation import prepare
 
-        prepare(self.data, earlier.path if earlier else None, folder)
+        prepare(self.data, earlier, folder)
 
     def open(self, folder: Path) -> dict[str, Shards]:
         self.prepared = PreparedClicks(folder)
@@ -109,14 +113,28 @@ class RecommendTask(Task):
 
     def write_coverage(self, learnt: Shards, earlier: ModelFolder | None, folder: Path) -> dict[str, Any]:
         """The index and the time say what a model has seen."""
-        period: Period = "refresh" if self.job.train.refresh else "train"
-        times = [self.prepared.last_time(period), earlier.manifest["trained_until"] if earlier else None]
+        times = [
+            self.prepared.last_time(_period(learnt) if self.job.train.refresh else "train"),
+            earlier.manifest["trained_until"] if earlier else None,
+        ]
         return {"trained_until": max((time for time in times if time is not None), default=None)}
+
+    def lasting_settings(self) -> dict[str, Any]:
+        own = {*ItemOptions.model_fields} - {*TableOptions.model_fields}
+        left_out: Any = {"data": {"path", "validation_path", "test_path", "cache", *own}, "train": _NOT_INHERITED}
+        return self.job.model_dump(mode="json", include={"data", "train", "rerank", "evaluation"}, exclude=left_out)
+
+    def with_previous(self, scored: ScoredClicks, earlier: ModelFolder, update: Update) -> ScoredClicks:
+        previous = rank_held_out(ClickRanker.open(earlier), scored.pieces, self.cutoffs[-1], update)
+        return scored.beside("previous", previous, earlier.manifest["served"])
 
     def reading_keys(self) -> set[str]:
         return {*LogOptions.model_fields, "history", "use_times"}
 
     def first_stage(self, split: Split) -> ClickRanker:
+        if split.name == "whole":
+            earlier = open_model_folder(self.job.train.init_from).path if self.job.train.init_from else None
+            write_whole_catalogue(self.prepared, self.data, earlier)
         ranker = ClickRanker(
             config=self.job.model, catalogue=self.prepared.path / split.name, shortlist=self.job.rerank
         )
@@ -130,13 +148,13 @@ class RecommendTask(Task):
         return replace(ranker, event_worth=tuple((worth * clicks.sum() / (worth @ clicks)).tolist()))
 
     def examples(self, ranker: ClickRanker, split: Split) -> tuple[Path, Sequence[Builder]]:
-        """Of all the training part, or the latest up to the end of validation: with leave-one-out, each session's."""
-        shards, builders, sessions = self.prepared.learnt(cast(Period, split.name)), list[Builder](), 0
+        """Of all the training part, or the latest up to the end of a later one: with leave-one-out, each session's."""
+        shards, builders, sessions = self.prepared.learnt(period := cast(Period, split.name)), list[Builder](), 0
         wanted, last = sum(shard.examples for shard in shards), None
-        if split.name == "refresh" and self.data.split == "leave-one-out":
+        if period != "train" and self.data.split == "leave-one-out":
             wanted, last = REFRESH_SPAN * sum(shard.sessions for shard in shards), REFRESH_SPAN
-        elif split.name == "refresh":
-            wanted = REFRESH_SPAN * sum(shard.examples for shard in self.prepared.shards("validation"))
+        elif period != "train":
+            wanted = REFRESH_SPAN * sum(shard.examples for shard in self.prepared.shards(PARTS[period][-1]))
         name = f"examples-{storage.digest([repr(ranker.config.inputs), self.code_version, split.name, wanted])}"
         for shard in reversed(shards):
             sessions += shard.sessions
@@ -162,6 +180,18 @@ class RecommendTask(Task):
 
         return validate
 
+    def continues(self) -> bool:
+        return bool(self.prepared.summary.get("continues"))
+
+    def has_features_of(self, earlier: ModelFolder) -> bool:
+        def inputs(folder: Path) -> object:
+            return (folder / ENCODING).exists(), read_signals(folder).model_dump(exclude={"events"})
+
+        return inputs(self.prepared.path / "train") == inputs(earlier.path)
+
+    def size_of(self, shards: Shards) -> int:
+        return sum(int(examples_of(piece.sessions()).sum()) for piece in shards)
+
     def fit_elm(self, ranker: ClickRanker, split: Split, update: Update) -> Fitted:
         fitting, judging = fitting_and_judging(split.validation)
         elm = fit_second_stage(ranker, fitting, self.job.rerank, self.job.train.seed)
@@ -180,8 +210,12 @@ class RecommendTask(Task):
     def _coverage(self, learnt: Shards | ModelFolder) -> TrainingCoverage:
         if isinstance(learnt, ModelFolder):
             return TrainingCoverage.of(learnt.path, learnt.manifest["trained_until"])
-        period: Period = "refresh" if isinstance(learnt[-1], HeldOut) else "train"
-        return TrainingCoverage.of(self.prepared.path / period, self.prepared.last_time(period))
+        return TrainingCoverage.of(self.prepared.path / (period := _period(learnt)), self.prepared.last_time(period))
+
+
+def _period(learnt: Shards) -> Period:
+    part = learnt[-1].shard.part if isinstance(learnt[-1], HeldOut) else "train"
+    return next(period for period, parts in PARTS.items() if parts[-1] == part)
 
 
 def _build(
