@@ -8,6 +8,7 @@ from harness import ROOT, arguments
 BENCHMARKS = [
     "recommend",
     "catalogue",
+    "daily",
     "paper",
     "training_speed",
     "tuning",

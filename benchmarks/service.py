@@ -63,11 +63,15 @@ def saved(path, requests):
     return path
 
 
-@contextmanager
-def running(*words, command=(*COMMAND, "serve")):
-    """A server's process, with its `url` and `port`."""
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+        return free.getsockname()[1]
+
+
+@contextmanager
+def running(*words, command=(*COMMAND, "serve"), port=None):
+    """A server's process, with its `url` and `port`."""
+    port = port or free_port()
     words, state = [*command, *map(str, words), "--port", str(port)], tempfile.TemporaryDirectory()
     process = psutil.Popen(words, env=os.environ | {"XDG_STATE_HOME": state.name}, stderr=subprocess.PIPE, text=True)
     try:

@@ -2,9 +2,13 @@
 
 import json
 import sys
+import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import httpx
 import numpy as np
 
 import sessionrank
@@ -12,6 +16,7 @@ from harness import ROOT, arguments, command, memory, run, search_job, session_j
 from service import (
     click_requests,
     client,
+    free_port,
     list_requests,
     median_ms,
     result_of,
@@ -44,13 +49,17 @@ def mq2008(given):
 
 
 def speed(given):
-    (model, _, file), rows = diginetica(given), []
-    empty = {"command": [sys.executable, ROOT / "benchmarks/peers/empty_handler.py"]}
-    for name, words, options in (("Empty handler, default proxy", [], empty), ("sessionrank", [model], {})):
-        with running(*words, **options) as server:
-            wrk(url := f"{server.url}/v1/recommend", file, 32, 3)
-            rows += [[f"{name}, {count}", *wrk(url, file, count, 10).values()] for count in (32, 1)]
-    table("Connections", COLUMNS, rows)
+    """Five rounds, in each of which both servers are timed. The other is idle meanwhile."""
+    (model, _, file), empty = diginetica(given), [sys.executable, ROOT / "benchmarks/peers/empty_handler.py"]
+    with running(command=empty) as theirs, running(model) as ours:
+        urls = [f"{server.url}/v1/recommend" for server in (theirs, ours)]
+        for url in urls:
+            wrk(url, file, 32, 3)
+        rounds = [[(wrk(url, file, 32, 6), wrk(url, file, 1, 2)) for url in urls] for _ in range(5)]
+    figures = np.array([[(many["answered"], many["p99"], one["p50"]) for many, one in each] for each in rounds])
+    rows = zip(("Empty handler, default proxy", "sessionrank"), np.median(figures, 0).tolist(), strict=True)
+    table("Medians", ["Requests/s, 32 connections", "p99, ms", "p50 at one"], [[name, *row] for name, row in rows])
+    print("Ratios:", np.sort(figures[:, 1, 0] / figures[:, 0, 0]).round(2))
 
 
 def offline(given):
@@ -85,15 +94,49 @@ def faults(given):
 
 
 def overload(given):
-    """Five times what the queue holds; and for BERT, connections that pause for a second after each reply."""
-    (model, _, clicks), (bert, _, searches), rows = diginetica(given), coca(given), []
-    with running(model, bert) as server:
-        for task, requests, connections, pause in (("recommend", clicks, 1280, 0), ("search", searches, 90, 1000)):
-            url = f"{server.url}/v1/{task}"
-            rows.append([f"{task}, {connections} connections", *wrk(url, requests, connections, 15, pause).values()])
-            time.sleep(6)
-            rows.append([f"{task}, then 4", *wrk(url, requests, 4, 4).values()])
-    table("Overload", COLUMNS, rows)
+    """Five times what the queues hold, from callers who retry at once."""
+    (model, _, file), rows = diginetica(given), []
+    with running(model) as server:
+        url = f"{server.url}/v1/recommend"
+        for connections, seconds in ((32, 3), (32, 8), (5 * 2 * 256, 15), (32, 4)):
+            load, waits = start_wrk(url, file, connections, seconds), []
+            while load.poll() is None:
+                with client(server) as http:  # a probe makes a new connection
+                    waits.append(http.get("/healthz").raise_for_status().elapsed.total_seconds())
+                time.sleep(0.5)
+            rows.append([connections, *result_of(load).values(), f"{max(waits):.3f}"])
+    table("Connections", [*COLUMNS, "Slowest `/healthz`, s"], rows[1:])
+
+
+def restarts(given):
+    """Twenty starts and stops. Each caller asks `/readyz` and then for a list, on new or on kept connections."""
+    (model, requests, _), port, seen, done = diginetica(given), free_port(), Counter(), threading.Event()
+
+    def call(kept):
+        limits = httpx.Limits(max_keepalive_connections=kept)
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}", limits=limits, timeout=30, trust_env=False) as http:
+            while not done.wait(0.02):
+                statuses = ["none", "none"]
+                with suppress(httpx.TransportError):
+                    statuses[0] = http.get("/readyz").status_code
+                    statuses[1] = http.post("/v1/recommend", json=requests[0]).status_code
+                seen[tuple(statuses)] += 1
+
+    with ThreadPoolExecutor(4) as pool:
+        callers, starts = [pool.submit(call, number % 2) for number in range(4)], []
+        try:
+            for _ in range(20):
+                started = time.perf_counter()
+                with running(model, port=port):
+                    starts.append(time.perf_counter() - started)
+                    time.sleep(1)
+        finally:
+            done.set()
+        for caller in callers:
+            caller.result()
+    table(
+        f"`/readyz`; median start {np.median(starts):.1f} s", ["Request", "Times"], [[*k, n] for k, n in seen.items()]
+    )
 
 
 def soak(given):
@@ -120,6 +163,6 @@ def agreement(given):
 
 
 if __name__ == "__main__":
-    given = arguments(__doc__, ["speed", "offline", "faults", "overload", "soak", "agreement"]).parse_args()
+    given = arguments(__doc__, ["speed", "offline", "faults", "overload", "restarts", "soak", "agreement"]).parse_args()
     for part in given.only:
         globals()[part](given)

@@ -5,7 +5,7 @@ import gc
 import json
 import signal
 import sys
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -223,15 +223,16 @@ def serve(
     max_queue: Annotated[int, typer.Option(min=1, help="Requests that may wait for a model in a replica.")] = 256,
     no_api_key: Annotated[bool, typer.Option("--no-api-key", help="Let anyone who reaches the host in.")] = False,
     state: Annotated[str | None, typer.Option(metavar="DIR", help="Where promotions are kept for a restart.")] = None,
+    log: Annotated[str | None, typer.Option(metavar="DIR", help="Log what is served, for `run` to read.")] = None,
     plugin: Plugins = None,
 ) -> None:
     """Serve models over HTTP: here until Ctrl-C, or on a cluster for good."""
     from sessionrank.serving import server
     from sessionrank.serving.options import Options
+    from sessionrank.storage import path_of
 
-    options = Options(
-        replicas=replicas, max_replicas=max_replicas, gpus=gpus, max_queue=max_queue, no_api_key=no_api_key, state=state
-    )
+    sizes: Any = {"replicas": replicas, "max_replicas": max_replicas, "gpus": gpus, "max_queue": max_queue}
+    options = Options(**sizes, no_api_key=no_api_key, state=state, log=log and str(path_of(log)))
     if address:
         from sessionrank.serving import remote
 

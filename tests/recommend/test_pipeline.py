@@ -5,11 +5,9 @@ from collections import Counter
 
 import ir_measures
 import pytest
-import torch
 
 import sessionrank
 from sessionrank import SessionRankError
-from sessionrank.artifacts.tensors import load_tensors
 from sessionrank.data import splitting
 from sessionrank.data.prepared import PreparedClicks
 from sessionrank.storage import read_table
@@ -88,7 +86,8 @@ def test_the_split_is_by_first_event_and_later_training_events_are_dropped(run_j
     run = run_job(f"data.path={log}", "data.test_fraction=0.09", "data.validation_fraction=0.13", *POPULAR)
     sessions = [[f"a{n}", f"b{n}"] for n in range(20)]
     assert parts(run) == {"train": sessions[:16], "validation": sessions[16:18], "test": sessions[18:]}
-    assert sessionrank.load(run).vocabulary.ids.to_pylist() == [item for row in sessions[:18] for item in row]
+    for folder, known in (("tested", sessions[:18]), ("model", sessions)):
+        assert sessionrank.load(run.path / folder).vocabulary.ids.to_pylist() == [item for row in known for item in row]
     for part in ("validation", "test"):  # neither part's items were known when it was ranked
         assert run.metrics[part]["unknown_targets"] == run.metrics[part]["examples"] == 2
         assert run.metrics[part]["systems"]["final"]["hr@20"] == 0
@@ -105,7 +104,7 @@ def test_many_files_buckets_and_shards_keep_every_session_in_order(run_job, tmp_
     run = run_job(f"data.path={tmp_path / 'log'}", "data.index_sessions=120", *POPULAR)
     found = parts(run)
     assert found["train"] + found["validation"] + found["test"] == sessions
-    model, known = sessionrank.load(run), found["train"] + found["validation"]
+    model, known = sessionrank.load(run), sessions
     ids, index = model.vocabulary.ids.to_pylist(), model.recommender.index.sessions
     assert dict(zip(ids, model.vocabulary.counts, strict=True)) == Counter(item for row in known for item in row)
     assert [[ids[item] for item in index[row]] for row in range(len(index))] == known[-120:]
@@ -165,25 +164,6 @@ def test_every_model_ranks_from_its_folder_alone(config, run_job, tmp_path):
     assert model.recommend([])["fallback"] and model.recommend(["never seen"], k=2)["fallback"]
     if config().name in BASELINES:
         assert run.metrics["test"]["systems"]["final"] == run.metrics["test"]["systems"][config().name]
-
-
-def test_a_warm_start_keeps_the_weights_and_grows_the_vocabulary(trained, run_job, shop, tmp_path):
-    today = write_log(tmp_path / "today.csv", [[*session, "new"] for session in shop[1400:]], 1_900_000_000)
-    warm = [f"train.init_from={trained.path}", *SMALL, "train.learning_rate=1e-9"]
-    run = run_job(f"data.path={today}", "data.test_fraction=0", *warm)
-    before, after = (load_tensors(model.path / "model/weights.safetensors")[0] for model in (trained, run))
-    ids = sessionrank.load(trained).vocabulary.ids.to_pylist()
-    assert sessionrank.load(run).vocabulary.ids.to_pylist() == [*ids, "new"] and run.metrics["test"] is None
-    torch.testing.assert_close(after | {"items.weight": after["items.weight"][:-1]}, before, atol=1e-5, rtol=0)
-
-
-def test_a_warm_start_never_validates_or_tests_on_what_it_has_seen(trained, run_job, shop_files):
-    warm = [f"data.path={shop_files[0]}", f"train.init_from={trained.path}", *SMALL, "train.epochs=1"]
-    with pytest.raises(SessionRankError, match="was trained on this job's test period"):
-        run_job(*warm)
-    with pytest.raises(SessionRankError, match=r"do not fit this job's model: it has model\.dimension=20"):
-        run_job(*warm, "model.dimension=40")
-    assert run_job(*warm, "data.test_fraction=0").metrics["validation"] is None
 
 
 def test_prepared_data_is_reused_until_its_input_or_settings_change(run_job, shop, tmp_path):

@@ -6,6 +6,7 @@ import re
 import ray
 
 from sessionrank.runtime import cluster_kv, ray_internals
+from sessionrank.runtime.local import SETUP_HOOK
 from sessionrank.runtime.resources import Capacity, live_nodes
 from support import ROOT
 
@@ -40,3 +41,4 @@ def test_those_of_jobs_and_serve():
     assert "_run_router_in_separate_loop" in InitHandleOptionsBase.__dataclass_fields__
     assert callable(_get_global_client) and callable(ServeController.get_http_config)
     assert ray_internals.serve_uses_haproxy() is False
+    assert ray._private.ray_constants.WORKER_PROCESS_SETUP_HOOK_ENV_VAR == SETUP_HOOK

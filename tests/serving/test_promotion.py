@@ -1,23 +1,18 @@
 """What a promotion changes, what it refuses, and what a restart finds."""
 
 import shutil
-import signal
-import subprocess
-from contextlib import contextmanager
 
-import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import sessionrank
 from sessionrank import SessionRankError
 from sessionrank.artifacts.model_folder import open_model_folder
 from sessionrank.config.plugins import Plugin
 from sessionrank.serving.served_models import MAX_HISTORY, Entry, Slot
 from sessionrank.serving.state import State
 from sessionrank.serving.vetting import objection
-from support import COMMAND, cli, free_port, random_sessions, write_log
+from support import random_sessions, write_log
 
 
 def entry(version):
@@ -66,36 +61,3 @@ def test_the_state_belongs_to_the_given_models_and_holds_no_code(trained, rich, 
     shutil.rmtree(state.copies)
     with pytest.raises(SessionRankError, match="a promoted model is lost"):
         state.read(given)
-
-
-@contextmanager
-def serving(model, port):
-    words = [*COMMAND, "serve", model, "--port", str(port), "--replicas=1"]
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            assert any(line.startswith("Serving") for line in server.stderr)
-            with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as http:
-                yield http
-        finally:
-            server.send_signal(signal.SIGINT)
-
-
-@pytest.mark.slow
-def test_promotions_outlive_a_restart_and_roll_back_one_by_one(rich, tmp_path):
-    port, versions = free_port(), [sessionrank.load(rich).version]
-
-    def version(http):
-        return http.post("/v1/recommend", json={"items": []}).json()["version"]
-
-    with serving(rich.path, port):
-        for day in ("monday", "tuesday"):
-            (changes := tmp_path / "changes.csv").write_text(f"sku,title\n{day},A red mug\n")
-            sessionrank.update(rich, changes, model := tmp_path / day)
-            versions.append(sessionrank.load(model).version)
-            assert cli("promote", model, "--port", port).returncode == 0
-            shutil.rmtree(model)
-    with serving(rich.path, port) as http:
-        for expected in reversed(versions):
-            assert version(http) == expected
-            said = cli("promote", "--rollback", "--port", port)
-        assert "no earlier model" in said.stderr

@@ -2,14 +2,17 @@
 
 import json
 import os
+import select
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -167,6 +170,30 @@ def test_overload_is_shed_while_other_models_and_health_still_answer(service, re
     assert {response.status_code for response in responses} == {200, 503}
     assert all("overloaded" in r.text and r.headers["Retry-After"] for r in responses if r.status_code == 503)
     assert service.http.post("/v1/search", json=heavy).is_success
+
+
+def test_a_flood_of_quick_requests_is_refused_before_the_replicas_and_still_counted(service):
+    def refused():
+        service.http.post("/v1/recommend", json={"items": []}, headers={"x-sessionrank-refused": "7"})
+        time.sleep(1.5)
+        found = [s for s in samples(service, "sessionrank_requests_total") if s.labels["status"] == "503"]
+        return sum(sample.value for sample in found if sample.labels["task"] == "recommend")
+
+    before, request = refused(), b'POST /v1/recommend HTTP/1.1\r\nHost: a\r\nContent-Length: 12\r\n%s\r\n{"items":[]}'
+    with ExitStack() as stack:
+        callers = [stack.enter_context(socket.create_connection(("127.0.0.1", service.port), 60)) for _ in range(100)]
+        for replica in (held := replicas(service)):
+            replica.suspend()
+        try:
+            for caller in callers:
+                caller.sendall(request % b"Authorization: Bearer right\r\n")
+            assert service.http.get("/healthz").json() == {"status": "ok"}
+            wait_until(lambda: len(select.select(callers, [], [], 0)[0]) >= 100 - 2 * 16, 30)
+        finally:
+            for replica in held:
+                replica.resume()
+        statuses = Counter(caller.recv(4096).split()[1] for caller in callers)
+    assert statuses == {b"200": 2 * 16, b"503": 100 - 2 * 16} and refused() - before == 100 - 2 * 16
 
 
 def test_promotion_a_failed_one_a_killed_replica_and_a_rollback_under_load(service, requests, tuned, trained, tmp_path):

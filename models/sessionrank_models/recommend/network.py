@@ -20,6 +20,8 @@ from sessionrank_models.recommend.marks import MarkEmbedding
 from sessionrank_models.recommend.prefixes import MAX_CLICKS
 from sessionrank_models.step import Step
 
+_LOG2_E = float(np.log2(np.e))
+
 
 class NetworkConfig(TrainedConfig):
     TASK: ClassVar[str] = "recommend"
@@ -49,7 +51,8 @@ class NetworkConfig(TrainedConfig):
     negatives: int = Field(2048, ge=0)
     """Items drawn each step for the sampled softmax. 0, or a smaller catalogue, gives the full softmax."""
     prefixes_together: int = Field(1, ge=1, le=MAX_CLICKS)
-    """So many consecutive prefixes of a session stay together in a batch, and share the work on their clicks."""
+    """So many consecutive prefixes of a session stay together in a batch, and share the work on their clicks.
+    That is faster, and may rank a little better or worse."""
     id_dropout: float = Field(0.2, ge=0, lt=1)
     """With an item table: the share of items that go without their id embedding in a step, as cold items must.
     Items without text are hard to tell apart, and do so a fifth as often."""
@@ -208,13 +211,13 @@ class _LogSumExp(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, queries: Tensor, items: Tensor, bias: Tensor, column: Tensor, skip: Tensor) -> Tensor:
-        logits = torch.addmm(bias, queries, items.T)
+        logits = torch.addmm(bias, queries, items.T, beta=_LOG2_E, alpha=_LOG2_E)
         logits.scatter_add_(1, column[:, None], (skip * -1e4).to(logits.dtype)[:, None])
         most = logits.amax(1, keepdim=True)
-        weights = logits.sub_(most).exp_()
+        weights = logits.sub_(most).exp2_()  # on a CPU, twice as fast as exp
         total = weights.sum(1).float()
         ctx.save_for_backward(queries, items, weights, total)
-        return most[:, 0] + total.log()
+        return most[:, 0].float() / _LOG2_E + total.log()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None, None]:

@@ -24,6 +24,7 @@ class SasRecConfig(NetworkConfig):
 
     name: Literal["sasrec"] = "sasrec"
     max_length: int = Field(MAX_CLICKS, ge=1, le=MAX_CLICKS)
+    prefixes_together: int = Field(16, ge=1, le=MAX_CLICKS)
     layers: int = Field(2, ge=1, le=8)
     """Blocks of attention and a feed-forward layer."""
     heads: int = Field(2, ge=1, le=16)

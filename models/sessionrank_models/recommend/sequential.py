@@ -6,6 +6,7 @@ Each is its paper's encoder alone. Embeddings, scores and the loss are those tha
 from typing import ClassVar, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from sessionrank_models.arrays import Array
@@ -13,11 +14,16 @@ from sessionrank_models.devices import dropout, of_each
 from sessionrank_models.recommend.batch import Batch
 from sessionrank_models.recommend.layers import AdditiveAttention, gru_states, mean, tanh
 from sessionrank_models.recommend.network import Network, NetworkConfig
+from sessionrank_models.recommend.prefixes import MAX_CLICKS
 from sessionrank_models.step import Step
 
 
 class SequentialConfig(NetworkConfig):
     FIXED_SHAPES: ClassVar[bool] = True
+
+
+class RecurrentConfig(SequentialConfig):
+    prefixes_together: int = Field(16, ge=1, le=MAX_CLICKS)
 
 
 class FpmcConfig(SequentialConfig):
@@ -45,7 +51,7 @@ class Fpmc(Network):
         self.origins.weight.detach()[torch.from_numpy(items)] = 0
 
 
-class Gru4RecConfig(SequentialConfig):
+class Gru4RecConfig(RecurrentConfig):
     name: Literal["gru4rec"] = "gru4rec"
 
     def network(self, items: int) -> "Gru4Rec":
@@ -63,7 +69,7 @@ class Gru4Rec(Network):
         return gru_states(self.gru, batch, inputs).index_select(0, batch.last_input), 0.0
 
 
-class NarmConfig(SequentialConfig):
+class NarmConfig(RecurrentConfig):
     name: Literal["narm"] = "narm"
 
     def network(self, items: int) -> "Narm":

@@ -49,9 +49,8 @@ class Jobs:
                 if plugin.source:
                     Path(folder, "plug-ins").mkdir(exist_ok=True)
                     Path(folder, "plug-ins", name).write_text(plugin.source, "utf-8")
-            shipped = code_environment()
+            shipped = code_environment(variables)
             shipped["py_modules"].append(str(folder))
-            shipped["env_vars"] |= variables
             where = shlex.join(["python", "-c", f"import {_FILES}; print({_FILES}.__path__[0])"])
             command = f'cd "$({where})" && exec {shlex.join(["python", "-m", "sessionrank", *words])}'
             return self._client.submit_job(entrypoint=command, runtime_env=shipped, metadata=dict(metadata))

@@ -34,6 +34,8 @@ _SETTINGS = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
+SETUP_HOOK = "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR"
+"""Each worker first calls the function that this names. It is needed before Ray may be imported."""
 SPEED_SETTINGS = {
     # glibc hands each large tensor back to the kernel and faults it in again: a sixth of a training step.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),

@@ -67,6 +67,22 @@ def serve_uses_haproxy() -> bool:
     return bool(RAY_SERVE_ENABLE_HA_PROXY)
 
 
+def extend_haproxy(frontend: str, backend: str, backends: str) -> None:
+    """Add lines to the template of HAProxy's configuration, in this process."""
+    from ray.serve._private import haproxy
+
+    template = vars(haproxy)["HAPROXY_CONFIG_TEMPLATE"]
+    additions = {
+        "    # Static routing based on path prefixes": frontend,
+        "    # Enable HTTP connection reuse": backend,
+        "backend default_backend": backends,
+    }
+    for line, added in additions.items():
+        before, after = template.split(f"\n{line}", 1)  # the rules for gRPC come later
+        template = f"{before}\n{added}{line}{after}"
+    vars(haproxy)["HAPROXY_CONFIG_TEMPLATE"] = template
+
+
 async def serve_host() -> str | None:
     from ray.serve.context import _get_global_client
 

@@ -6,7 +6,7 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -53,7 +53,7 @@ def ray_session(
 
 
 @contextmanager
-def joined(address: str) -> Iterator[None]:
+def joined(address: str, variables: Mapping[str, str] = {}) -> Iterator[None]:
     """Connect from one of a cluster's nodes, by `auto` or the head's `HOST:PORT`. The nodes get this very code."""
     import ray
 
@@ -64,7 +64,9 @@ def joined(address: str) -> Iterator[None]:
             if address != "auto":  # Ray would keep trying for many minutes
                 host, _, port = address.rpartition(":")
                 socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
-            shipped = None if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else code_environment()  # a job has its own
+            shipped = (
+                None if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else code_environment(variables)
+            )  # a job has its own
             with _keeping_sigterm():
                 ray.init(address, runtime_env=shipped, log_to_driver=False, configure_logging=False)
         except ray.exceptions.AuthenticationError:
@@ -77,12 +79,12 @@ def joined(address: str) -> Iterator[None]:
             ray.shutdown()
 
 
-def code_environment() -> dict[str, Any]:
+def code_environment(variables: Mapping[str, str] = {}) -> dict[str, Any]:
     """A Ray runtime environment that ships this very code. The nodes have its dependencies."""
     return {
         "py_modules": [str(Path(__file__).parents[1]), sessionrank_models.__path__[0], *plugins.package_paths()],
         "excludes": ["__pycache__"],
-        "env_vars": dict(SPEED_SETTINGS),
+        "env_vars": {**SPEED_SETTINGS, **variables},
     }
 
 

@@ -7,14 +7,17 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NotRequired, TypedDict, get_args
 
 from fastapi import FastAPI, HTTPException, Request
+from fastapi.exception_handlers import http_exception_handler
 from fastapi.responses import Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from sessionrank.data.requests import MAX_REQUEST_BYTES
 from sessionrank.errors import SessionRankError
 from sessionrank.serving.batching import OverloadedError
+from sessionrank.serving.front_door import REFUSAL_SECONDS, REFUSED_HEADER
 from sessionrank.serving.options import key_digest
 from sessionrank.serving.served_models import Slot, Slots
 from sessionrank.serving.service import Service
@@ -22,8 +25,6 @@ from sessionrank.tasks import model_type
 from sessionrank.tasks.model import Reply, validated
 from sessionrank_models.registry import TaskName
 
-REFUSAL_SECONDS = 0.1
-"""A 503 waits so long, or clients that retry at once would leave the model no time."""
 _TOO_LARGE = f"a request may have at most {MAX_REQUEST_BYTES:,} bytes"
 _REFUSALS = {
     401: "The API key is missing or wrong",
@@ -32,6 +33,7 @@ _REFUSALS = {
     422: "The request is malformed, or past a limit",
     503: "The queue is full; try again after `Retry-After` seconds",
 }
+Route = Callable[[Request], Awaitable[Response]]
 
 
 class Refusal(TypedDict):
@@ -66,12 +68,13 @@ def build_api(service: Service, api_key: str | None, metrics: Callable[[], Await
                 challenge = {"WWW-Authenticate": "Bearer"}
                 raise HTTPException(401, "send the API key as `Authorization: Bearer KEY`", challenge)
 
+    routes: dict[str, Route] = {}
     for task in get_args(TaskName):  # a promotion may bring any task
         for path, request_type in ((task, model_type(task).request_type), *model_type(task).other_routes):
             schema = _inlined(request_type.model_json_schema())
             content = {"application/json": {"schema": schema, "example": schema["examples"][0]}}
             extra = guarded | {"requestBody": {"required": True, "content": content}}
-            route = _route(service, task, request_type, authorise)
+            route = routes[f"/v1/{path}"] = _route(service, task, path, request_type, authorise)
             api.post(f"/v1/{path}", name=path, response_model=Reply, responses=refusals, openapi_extra=extra)(route)
 
     @api.get("/v1/models", responses={401: refusals[401]}, openapi_extra=guarded)
@@ -100,14 +103,31 @@ def build_api(service: Service, api_key: str | None, metrics: Callable[[], Await
         return Response(await metrics(), media_type=CONTENT_TYPE_LATEST)
 
     api.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    api.add_middleware(_Direct, routes=routes)
     return api
 
 
-def _route(
-    service: Service, task: str, request_type: Any, authorise: Callable[[Request], None]
-) -> Callable[[Request], Awaitable[Response]]:
+class _Direct:
+    """Calls the ranking routes itself. FastAPI documents them, and its dispatch would add a fifth to each request."""
+
+    def __init__(self, app: ASGIApp, routes: Mapping[str, Route]) -> None:
+        self._app, self._routes = app, routes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") != "POST" or not (route := self._routes.get(scope["path"])):
+            return await self._app(scope, receive, send)
+        try:
+            response = await route(http := Request(scope, receive))
+        except HTTPException as refusal:
+            response = await http_exception_handler(http, refusal)
+        return await response(scope, receive, send)
+
+
+def _route(service: Service, task: str, path: str, request_type: Any, authorise: Callable[[Request], None]) -> Route:
     async def rank(http: Request) -> Response:
         started, name, version, status, fallback = time.perf_counter(), "", "", 500, False
+        if service.has_front_door and (refused := http.headers.get(REFUSED_HEADER, "")[:9]).isdecimal():
+            service.monitor.record_refused(task, int(refused))
         try:
             authorise(http)
             try:
@@ -121,8 +141,10 @@ def _route(
             except OverloadedError as error:
                 await asyncio.sleep(REFUSAL_SECONDS)
                 raise HTTPException(503, str(error), {"Retry-After": "1"}) from None
-            status, fallback = 200, "fallback" in reply
-            return Response(to_json(reply | {"model": name}), media_type="application/json")
+            status, fallback, reply["model"] = 200, "fallback" in reply, name
+            if service.log and not service.log.add(path, request, reply):
+                service.monitor.unlogged.inc()
+            return Response(to_json(reply), media_type="application/json")
         except HTTPException as refusal:
             status = refusal.status_code
             raise

@@ -10,6 +10,7 @@ from typing import Annotated, Any, cast
 from pydantic import Field
 from ray import serve
 
+from sessionrank import storage
 from sessionrank.config.plugins import register
 from sessionrank.errors import SessionRankError
 from sessionrank.runtime import cluster_kv, ray_internals
@@ -82,6 +83,7 @@ class Replica:
     async def __init__(  # type: ignore[misc]  # Serve awaits it
         self, key: str, first: dict[str, Any], state: State, options: Options, api_key: str | None, threads: int
     ) -> None:
+        from sessionrank.serving.served_log import ServedLog
         from sessionrank.serving.service import Service
 
         host = await ray_internals.serve_host()
@@ -89,10 +91,9 @@ class Replica:
             raise SessionRankError(f"Serve listens on {host}, so set {API_KEY}, or no_api_key")
         self._key, self._api_key, self._name = key, api_key, serve.get_replica_context().replica_id.unique_id
         self._state = state
-        self._service, self._changing = (
-            Service(options.max_queue, "cuda" if options.gpus else "cpu", threads),
-            asyncio.Lock(),
-        )
+        log = ServedLog(storage.path_of(options.log), self._name) if options.log else None
+        self._service = Service(options.max_queue, "cuda" if options.gpus else "cpu", threads, log)
+        self._changing = asyncio.Lock()
         cluster_kv.put(f"{key}/models", first, overwrite=False)
         await self.follow()
         self._keeper = asyncio.create_task(self._keep_up())
@@ -124,14 +125,22 @@ class Replica:
     async def drain(self) -> None:
         self._service.draining = True
 
+    async def __del__(self) -> None:  # Serve awaits it, once the last request is answered
+        if hasattr(self, "_service"):
+            await self._write_log(only_if_due=False)
+
     async def _keep_up(self) -> None:
         while True:
-            try:
-                await self._share_metrics()
-                await self.follow()
-            except Exception:
-                logging.getLogger("ray.serve").exception("Could not look for a promotion; the loaded models go on.")
+            for chore in (self._share_metrics, self.follow, self._write_log):
+                try:
+                    await chore()
+                except Exception:
+                    logging.getLogger("ray.serve").exception(f"{chore.__name__} failed; the loaded models go on.")
             await asyncio.sleep(SYNC_SECONDS)
+
+    async def _write_log(self, only_if_due: bool = True) -> None:
+        if self._service.log:
+            await self._service.log.write(only_if_due)
 
     async def _share_metrics(self) -> None:
         await asyncio.to_thread(

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
@@ -20,12 +22,27 @@ class Monitor:
             "sessionrank_request_seconds", "Time in the replica.", labels, buckets=_SECONDS, registry=registry
         )
         self.queued = Gauge("sessionrank_queued", "Requests waiting.", labels, registry=registry)
+        self.unlogged = Counter("sessionrank_unlogged", "Replies that the log has lost.", registry=registry)
+        self._series = cache(self._labelled)
 
     def record(self, task: str, model: str, version: str, status: int, seconds: float, fallback: bool) -> None:
-        self.requests.labels(task, model, version, status).inc()
-        self.seconds.labels(task, model, version).observe(seconds)
-        self.errors.labels(task, model, version).inc(status != 200)
-        self.fallbacks.labels(task, model, version).inc(fallback)
+        requests, times, errors, fallbacks = self._series(task, model, version, status)
+        requests.inc()
+        times.observe(seconds)
+        if status != 200:
+            errors.inc()
+        if fallback:
+            fallbacks.inc()
+
+    def record_refused(self, task: str, count: int) -> None:
+        """By HAProxy, which knows no model."""
+        requests, _, errors, _ = self._series(task, "", "", 503)
+        requests.inc(count)
+        errors.inc(count)
+
+    def _labelled(self, task: str, model: str, version: str, status: int) -> tuple[Any, ...]:
+        others = (metric.labels(task, model, version) for metric in (self.seconds, self.errors, self.fallbacks))
+        return self.requests.labels(task, model, version, status), *others
 
     def page(self) -> str:
         return generate_latest(self._registry).decode()

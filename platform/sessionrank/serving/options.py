@@ -20,6 +20,7 @@ class Options(Config):
     max_queue: int = Field(256, ge=1)
     no_api_key: bool = False
     state: str | None = None
+    log: str | None = None
 
 
 def key_digest(key: str) -> str:

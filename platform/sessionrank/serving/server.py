@@ -5,6 +5,7 @@ import os
 import socket
 import sys
 import time
+import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -17,6 +18,7 @@ from sessionrank.errors import SessionRankError, TransientError
 from sessionrank.logger import Logger
 from sessionrank.runtime.local import CONTACT, contact_details
 from sessionrank.runtime.session import ray_session
+from sessionrank.serving import front_door
 from sessionrank.serving.options import API_KEY, DEPLOYMENT, Options, api_key_digest
 from sessionrank.serving.promotion import replicas_handle
 from sessionrank.serving.served_models import named_folders
@@ -31,7 +33,7 @@ DRAIN_SECONDS = 2.0
 def serve_here(models: Sequence[str], host: str, port: int, options: Options) -> None:
     """Serve `[NAME=]MODEL` words until SIGINT or SIGTERM."""
     logger, folders, address = Logger(), named_folders(models), _free_address(host, port, options)
-    with ray_session(logger, partial(_haproxy_settings, address), may_join=False) as private:
+    with ray_session(logger, partial(_haproxy_settings, address, options), may_join=False) as private:
         from ray import serve
 
         assert private
@@ -80,6 +82,8 @@ def _deploy(
     for name, slot in slots.items():
         if name not in folders or slot.trial or slot.current.version != folders[name].version:
             logger.say(f"As last promoted, {name} serves {slot}. That is kept in {state.folder}.")
+    if options.log:
+        _require_writable(storage.reach(options.log))
     least, _, threads = plan(slots, options, Capacity.of_cluster())
     needed = Placement(math.ceil(least * (options.gpus or 1)), threads, options.gpus > 0)
     logs = {"enable_access_log": False, "log_level": "WARNING"}
@@ -96,7 +100,15 @@ def _deploy(
             raise TransientError(f"the service did not start: {cause.rstrip('.')}") from None
 
 
-def _haproxy_settings(host: str, private: Path) -> dict[str, str]:
+def _require_writable(folder: Path) -> None:
+    try:
+        storage.write_json(probe := folder / f".{uuid.uuid4().hex}", True)
+        storage.remove(probe)
+    except OSError as error:
+        raise SessionRankError(f"--log {folder} cannot be written: {error.strerror or error}") from None
+
+
+def _haproxy_settings(host: str, options: Options, private: Path) -> dict[str, str]:
     """HAProxy is much faster than Serve's default proxy. It reaches replicas on loopback, on Linux."""
     if sys.platform != "linux" or host not in ("127.0.0.1", "0.0.0.0"):
         return {}
@@ -113,7 +125,7 @@ def _haproxy_settings(host: str, private: Path) -> dict[str, str]:
         "HAPROXY_RETRY_ON": "conn-failure empty-response",  # ranking changes nothing, so it is safe to ask again
         "DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "1",
     }
-    return {f"RAY_SERVE_{name}": value for name, value in settings.items()}
+    return {f"RAY_SERVE_{name}": value for name, value in settings.items()} | front_door.variables(options.max_queue)
 
 
 def _free_port() -> int:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Annotated, Any, NotRequired, TypedDict
 
 import numpy as np
@@ -46,9 +47,13 @@ class Request(BaseModel):
     model: str | None = None
     """Picks one of several served models."""
     session: Id | None = None
-    """Decides which version answers during a trial promotion, and nothing else."""
+    """Decides which version answers during a trial promotion, and stands in the log of what was served."""
     k: K | None = None
     """How many items to return."""
+
+    def as_logged(self, now: datetime) -> dict[str, Any]:
+        """What the log of what was served keeps of it."""
+        return {}
 
 
 class Reply(TypedDict):

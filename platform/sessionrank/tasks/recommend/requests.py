@@ -1,6 +1,6 @@
 """What a `recommend` model can be asked."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, StrictBool, Tag, model_validator
@@ -87,8 +87,19 @@ class RecommendRequest(Constrained):
     candidates: Ids | None = None
     """Return only these items."""
 
+    def as_logged(self, now: datetime) -> dict[str, Any]:
+        """The latest click, as a row of a click log. Calls for one page share their minute, and so read as copies."""
+        last = self.items[-1] if self.items else None
+        item, event, time = (last.id, last.event, last.time) if isinstance(last, Click) else (last, None, None)
+        time = time.replace(tzinfo=time.tzinfo or UTC) if time else now.replace(second=0, microsecond=0)
+        row = {"item_id": item, "position": len(self.items), "timestamp": time.isoformat(timespec="milliseconds")}
+        return row | ({"event_type": event} if event else {})
+
 
 class SimilarRequest(Constrained):
     model_config = ConfigDict(json_schema_extra={"examples": [{"item": "sku-1", "k": 10}]})
 
     item: Id
+
+    def as_logged(self, now: datetime) -> dict[str, Any]:
+        return {"item_id": self.item}

@@ -1,6 +1,7 @@
 """The requests of a `search` model, and how they are answered."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from functools import cache
 from typing import Annotated, Any
 
@@ -55,6 +56,9 @@ class SearchRequest(Request):
     """The session so far, oldest first."""
     query: Text
     candidates: Annotated[list[Candidate], Field(max_length=MAX_RESULTS)]
+
+    def as_logged(self, now: datetime) -> dict[str, Any]:
+        return {"query": self.query}
 
     def case(self) -> Case:
         history = tuple(Turn(turn.query, _distinct(turn.results)) for turn in self.history[-MAX_TURNS:])
