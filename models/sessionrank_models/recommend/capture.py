@@ -1,6 +1,7 @@
 """A step that a GPU replays as one CUDA graph. Launched one by one, its hundreds of small kernels wait for Python."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -24,6 +25,7 @@ class CapturedStepper(Stepper):
         self._steps: dict[int, tuple[Room, Callable[[], Tensor]]] = {}
         self._room: Room | None = None
         self._pool: Any = None
+        self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
 
     @staticmethod
     def suits(network: nn.Module) -> bool:
@@ -41,22 +43,30 @@ class CapturedStepper(Stepper):
                 return self._steps[size][1]()
         room = self._room = Room(batch, self.device, self._room)
         room.load(batch)
-        with self._seeded(number):  # this also makes all that a step makes only once
-            loss = self._run(room, size)
-        self._steps[size] = room, self._capture(partial(self._run, room, size))
-        self.captures += 1
+        run, self.captures = partial(self._run, room, size), self.captures + 1
+        with self._seeded(number), self._on_own_stream():  # this also makes all that a step makes only once
+            loss = run()
+        self._steps[size] = room, self._captured(run) if self._stream else run
         return loss
 
     def _run(self, room: Room, size: int) -> Tensor:
         return self._step(room.labelled, size, self._rate)
 
-    def _capture(self, run: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    @contextmanager
+    def _on_own_stream(self) -> Iterator[None]:
+        """CUDA cannot capture its default stream, and its libraries set up each stream on first use."""
+        if self._stream:
+            self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream) if self._stream else nullcontext():
+            yield
+        if self._stream:
+            torch.cuda.current_stream().wait_stream(self._stream)
+
+    def _captured(self, run: Callable[[], Tensor]) -> Callable[[], Tensor]:
         """Capturing runs nothing. Steps never overlap and keep no result, so their graphs share memory."""
-        if self.device.type != "cuda":
-            return run
         graph, self._pool = torch.cuda.CUDAGraph(), self._pool or torch.cuda.graph_pool_handle()
         graph.register_generator_state(self._random)
-        with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
+        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
             loss = run()
 
         def replay() -> Tensor:

@@ -115,13 +115,18 @@ def _rounded(queries: Array, longest: float, error: float) -> tuple[Array, Array
 
 @kernel()
 def _byte_products(queries: Array, table: Array) -> Array:
-    out = np.empty((len(queries), len(table)), np.int32)
-    for item in range(len(table)):
+    """Four stretches of the table are read at once, which keeps more of the memory's channels busy."""
+    out, quarter = np.empty((len(queries), len(table)), np.int32), -(-len(table) // 4)
+    for a in range(quarter):
+        last = len(table) - 1
+        b, c, d = min(a + quarter, last), min(a + 2 * quarter, last), min(a + 3 * quarter, last)
         for row in range(len(queries)):
-            total = np.int32(0)
+            w = x = y = z = np.int32(0)
             for at in range(table.shape[1]):
-                total = np.int32(total + np.int32(queries[row, at]) * np.int32(table[item, at]))
-            out[row, item] = total
+                value = np.int32(queries[row, at])
+                w, x = np.int32(w + value * np.int32(table[a, at])), np.int32(x + value * np.int32(table[b, at]))
+                y, z = np.int32(y + value * np.int32(table[c, at])), np.int32(z + value * np.int32(table[d, at]))
+            out[row, a], out[row, b], out[row, c], out[row, d] = w, x, y, z
     return out
 
 

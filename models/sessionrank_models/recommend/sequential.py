@@ -18,15 +18,13 @@ from sessionrank_models.recommend.prefixes import MAX_CLICKS
 from sessionrank_models.step import Step
 
 
-class SequentialConfig(NetworkConfig):
+class RecurrentConfig(NetworkConfig):
     FIXED_SHAPES: ClassVar[bool] = True
 
-
-class RecurrentConfig(SequentialConfig):
     prefixes_together: int = Field(16, ge=1, le=MAX_CLICKS)
 
 
-class FpmcConfig(SequentialConfig):
+class FpmcConfig(NetworkConfig):
     name: Literal["fpmc"] = "fpmc"
 
     def network(self, items: int) -> "Fpmc":
@@ -91,7 +89,9 @@ class Narm(Network):
         return self.bilinear(torch.cat([last, self.attention(batch, states, last)], 1)), 0.0
 
 
-class StampConfig(SequentialConfig):
+class StampConfig(NetworkConfig):
+    FIXED_SHAPES: ClassVar[bool] = True
+
     name: Literal["stamp"] = "stamp"
 
     def network(self, items: int) -> "Stamp":

@@ -2,7 +2,9 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +29,13 @@ class State:
     curve: list[dict[str, float]] = field(default_factory=list)
 
 
-def save_checkpoint(path: Path, stepper: Stepper, state: State) -> None:
+def checkpoint_writer(path: Path, stepper: Stepper, state: State) -> Callable[[], None]:
+    """It holds a copy, so training can go on while it writes."""
     tensors = {f"network/{name}": tensor for name, tensor in learnt_state(stepper.network).items()}
     for parameter, values in stepper.optimizer.state_dict()["state"].items():
         tensors |= {f"{parameter}/{name}": tensor for name, tensor in values.items()}
-    save_tensors(path, tensors, {"state": json.dumps(asdict(state))})
+    copies = {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
+    return partial(save_tensors, path, copies, {"state": json.dumps(asdict(state))})
 
 
 def load_checkpoint(path: Path, stepper: Stepper) -> State:

@@ -29,6 +29,8 @@ class _Work:
     config: TrainConfig
     placement: Placement
     rungs: Sequence[float]
+    bytes_each: int
+    """Of a worker's weights, gradients and optimiser state."""
 
     def run(self, report: Callable[[Status], None]) -> None:
         device, threads = self._device(), torch.get_num_threads()
@@ -38,6 +40,10 @@ class _Work:
                 Loop(phase, self.config, device, report, self.rungs).run()
                 if dist.is_initialized():
                     dist.barrier()  # the next phase starts from the weights that worker 0 writes
+        except torch.OutOfMemoryError:
+            raise SessionRankError(
+                "the GPU ran out of memory; lower train.batch_size, or use a smaller model"
+            ) from None
         finally:
             torch.set_num_threads(threads)  # Ray gives this process other tasks
 
@@ -52,6 +58,11 @@ class _Work:
 
     def _device(self) -> torch.device:
         if self.placement.gpu and torch.cuda.is_available():
+            if (there := torch.cuda.mem_get_info()[1]) < self.bytes_each:
+                raise SessionRankError(
+                    f"training needs {self.bytes_each / 1e9:.1f} GB for weights and optimiser state, and the GPU has "
+                    f"{there / 1e9:.1f} GB; use a smaller model or fewer items"
+                )
             return torch.device("cuda", torch.cuda.current_device())
         if self.config.device == "gpu":
             raise SessionRankError(
@@ -70,11 +81,11 @@ def train(
         smallest_batch, trial = min(phase.smallest_batch(config.seed) for phase in left), TRIAL.get()
         capacity = trial.capacity if trial else Capacity.of_cluster()
         wanted = config.model_copy(update={"workers": trial.placement.workers}) if trial else config
-        placement = capacity.place(wanted, smallest_batch, 16 * parameters, worker_batch)
+        placement = capacity.place(wanted, smallest_batch, bytes_each := 16 * parameters, worker_batch)
         if thread_batch:
             useful = max(smallest_batch // placement.workers // thread_batch, 1)
             placement = replace(placement, threads=min(placement.threads, useful))
-        work = _Work(left, config, trial.placement if trial else placement, trial.rungs if trial else ())
+        work = _Work(left, config, trial.placement if trial else placement, trial.rungs if trial else (), bytes_each)
         with logger.stage(title) as update:
 
             def report(status: Status) -> None:

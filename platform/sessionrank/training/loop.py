@@ -7,6 +7,7 @@ neither the batches nor their order, and the step count alone says where trainin
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
 from typing import Any
 
@@ -19,7 +20,7 @@ from sessionrank.config.sections import TrainConfig
 from sessionrank.errors import SessionRankError
 from sessionrank.logger import Status
 from sessionrank.storage import remove, write_json
-from sessionrank.training.checkpoint import State, load_checkpoint, save_checkpoint
+from sessionrank.training.checkpoint import State, checkpoint_writer, load_checkpoint
 from sessionrank.training.phases import Examples, Phase
 from sessionrank_models.recommend.capture import CapturedStepper
 from sessionrank_models.step import Stepper, learnt_state
@@ -48,7 +49,8 @@ class Loop:
         self._rungs = {math.ceil(rung * sum(self._steps)) for rung in rungs if phase.data.validator}
         self._loaded: tuple[list[int], Examples] | None = None
         self._validator = phase.data.validator and phase.data.validator(self.stepper.rank, self.stepper.workers)
-        self._saved_at = time.monotonic()
+        self._saved_at, self._writer = time.monotonic(), ThreadPoolExecutor(1)
+        self._saving: Future[None] | None = None
 
     def run(self) -> None:
         """Train to the end, from the checkpoint if there is one, and leave the weights and the report."""
@@ -56,9 +58,11 @@ class Loop:
         self._tell("started")
         if self._validator and not state.step and (untrained := self.phase.data.untrained):
             state.untrained_score = self._judge(untrained().to(self.stepper.device), epoch=0)
-        while len(state.history) < self.phase.epochs and len(state.history) - state.best_epoch < self.config.patience:
-            self._train_epoch(len(state.history))
-            self._close_epoch()
+        with self._writer:
+            while len(state.history) < min(self.phase.epochs, state.best_epoch + self.config.patience):
+                self._train_epoch(len(state.history))
+                self._close_epoch()
+        self._finish_saving()
         if self.stepper.rank == 0:
             write_json(
                 self.phase.report, asdict(state) | {"workers": self.stepper.workers, "device": self.stepper.device.type}
@@ -137,8 +141,14 @@ class Loop:
 
     def _save(self) -> None:
         if self.stepper.rank == 0:  # all workers hold the same weights and moments
-            save_checkpoint(self.phase.checkpoint, self.stepper, self.state)
+            self._finish_saving()
+            self._saving = self._writer.submit(checkpoint_writer(self.phase.checkpoint, self.stepper, self.state))
         self._saved_at = time.monotonic()
+
+    def _finish_saving(self) -> None:
+        """Raises what went wrong with the last checkpoint."""
+        if self._saving:
+            self._saving.result()
 
     def _sum(self, values: list[float] | tuple[float, ...]) -> list[float]:
         totals = torch.tensor(values, dtype=torch.float64, device=self.stepper.device)
