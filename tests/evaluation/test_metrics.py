@@ -1,9 +1,12 @@
 import ir_measures
 import numpy as np
+import pyarrow as pa
 import pytest
 import scipy.stats
 
-from sessionrank.evaluation.metrics import CUTOFFS, rank_metrics, summarise, target_ranks
+from sessionrank.evaluation import metrics
+from sessionrank.evaluation.examples import Spool
+from sessionrank.evaluation.metrics import CUTOFFS, GroupSums, rank_metrics, summarise, target_ranks
 
 DEPTH = max(CUTOFFS) + 1
 
@@ -41,3 +44,25 @@ def test_sessions_that_all_agree_get_the_exact_binomial_interval(sessions):
     for values, successes in ((hits, sessions), (0 * hits, 0)):
         expected = scipy.stats.binomtest(successes, sessions).proportion_ci()
         assert summarise({"a": {"hr": values}}, groups)["intervals"]["a"]["hr"] == pytest.approx(tuple(expected))
+
+
+def test_sessions_that_share_their_sums_keep_the_mean_and_nearly_the_interval(monkeypatch):
+    random, sessions = np.random.default_rng(0), np.repeat(np.arange(20_000), 5)
+    hits = (random.random(len(sessions)) < random.random(20_000)[sessions]).astype(float)
+    low, high = summarise({"a": {"hr": hits}}, sessions)["intervals"]["a"]["hr"]
+    monkeypatch.setattr(metrics, "MAX_GROUPS", 2000)
+    sums = GroupSums()
+    for rows in np.array_split(np.arange(len(hits)), 7):
+        sums.add({"a": {"hr": hits[rows]}}, sessions[rows])
+    found = sums.summary()
+    assert found["systems"]["a"]["hr"] == pytest.approx(hits.mean()) and found["examples"] == len(hits)
+    assert found["intervals"]["a"]["hr"] == pytest.approx([low, high], abs=0.1 * (high - low))
+
+
+def test_a_spool_holds_no_table_in_memory_and_can_be_read_twice_at_once():
+    before = pa.total_allocated_bytes()
+    spool = Spool(pa.table({"n": pa.repeat(number, 1 << 20)}) for number in range(5))
+    assert pa.total_allocated_bytes() - before < 1 << 20
+    assert [(a["n"][0].as_py(), b["n"][-1].as_py()) for a, b in zip(spool, spool, strict=True)] == [
+        (n, n) for n in range(5)
+    ]

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -39,12 +39,15 @@ from sessionrank.data.parts import (
 )
 from sessionrank.data.prepared import ClickShard
 from sessionrank.data.vocabulary import Vocabulary
+from sessionrank.errors import user_error
 from sessionrank.runtime import datasets
 from sessionrank.runtime.resources import cpus
 from sessionrank_models.arrays import Array, offsets_of
 
 BUCKET_BYTES = 32 << 20
 """Sessions are built in buckets that each hold about this much of the input files."""
+PIECE_BYTES = 64 << 20
+"""A larger file is read by several tasks."""
 BLOCK_BYTES = 8 << 20
 """A shuffle has a task for each block, and parcels are so compact that Ray's usual size would leave cores idle."""
 PACKING = 4
@@ -71,7 +74,11 @@ class Sessions:
 
 
 def bucket_count(files: Iterable[storage.PathLike], packing: int = 1) -> int:
-    return max(cpus(), packing * sum(storage.path_of(file).stat().st_size for file in files) // BUCKET_BYTES)
+    return max(cpus(), _unpacked_bytes(files, packing) // BUCKET_BYTES)
+
+
+def _unpacked_bytes(files: Iterable[storage.PathLike], packing: int) -> int:
+    return packing * sum(storage.path_of(file).stat().st_size for file in files)
 
 
 def with_buckets(rows: pa.Table, buckets: int) -> pa.Table:
@@ -85,9 +92,14 @@ def read_sessions(log: Log, every_type: bool, typed: bool) -> Sessions:
     """`every_type` is whether the log must have all of `data.events`, and `typed` whether types are kept."""
     packed = log.format == "parquet" or log.files[0].source.file.is_packed()
     buckets = bucket_count({file.path for file in log.files}, PACKING if packed else 1)
-    files = datasets.Pieces.of(log.files)
-    files.dataset.context.target_max_block_size = BLOCK_BYTES
-    events = files.tables(partial(_read_file, buckets=buckets)).materialize()
+    counts = (_unpacked_bytes([file.path], PACKING if packed else 1) // PIECE_BYTES for file in log.files)
+    pieces = [piece for file, count in zip(log.files, counts, strict=True) for piece in file.pieces(count)]
+    try:
+        events = _read_files(pieces, buckets)
+    except Exception as error:
+        if len(pieces) == len(log.files) or not user_error(error):
+            raise
+        events = _read_files(log.files, buckets)  # a cut fell inside a record, or the fault needs its true row
     tally = sum(_counts(events), Tally())
     tally.check_events(log, every_type)
     every = -(-tally.events // (5 * SAMPLED_SESSIONS))
@@ -163,6 +175,12 @@ def _rows(parcels: pa.Table) -> list[pa.Table]:
 def _counts(parcels: ray.data.Dataset) -> Iterator[Any]:
     for batch in parcels.select_columns(["counts"]).iter_batches(batch_size=None, batch_format="pyarrow"):
         yield from map(pickle.loads, pa.table(batch)["counts"].drop_null().to_pylist())
+
+
+def _read_files(files: Sequence[LogFile], buckets: int) -> ray.data.Dataset:
+    pieces = datasets.Pieces.of(files)
+    pieces.dataset.context.target_max_block_size = BLOCK_BYTES
+    return cast(ray.data.Dataset, pieces.tables(partial(_read_file, buckets=buckets)).materialize())
 
 
 def _read_file(file: LogFile, buckets: int) -> Iterator[pa.Table]:

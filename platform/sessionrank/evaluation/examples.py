@@ -1,7 +1,10 @@
 """Each test example's figures, kept beside `metrics.json` so that runs can be compared example by example."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+import pickle
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +19,22 @@ RANKS = "test_ranks.arrow"
 VALUES = "test_values.arrow"
 _ABOUT_THE_EXAMPLE = ("session", "position", "known", "repeated", "popular", "cold", "event")
 SAMPLES = 5
+
+
+class Spool:
+    """Tables that can be read again and again. Past a few megabytes they wait in a temporary file."""
+
+    def __init__(self, tables: Iterable[pa.Table]) -> None:
+        self._file, self._starts = tempfile.SpooledTemporaryFile(16 << 20), list[int]()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        for table in tables:
+            self._starts.append(self._file.tell())
+            pickle.dump(table, self._file)
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        for start in self._starts:
+            self._file.seek(start)
+            yield pickle.load(self._file)
 
 
 def write_values(folder: Path, figures: Figures, groups: Array) -> None:

@@ -10,6 +10,7 @@ from sessionrank_models.arrays import Array
 CUTOFFS = (5, 10, 20)
 UNLISTED = 2**15 - 1
 RESAMPLES = 1000
+MAX_GROUPS = 50_000
 
 Figures = Mapping[str, Mapping[str, Array]]
 """System -> metric -> a value for each example."""
@@ -47,26 +48,47 @@ def sliced(figures: Figures, masks: Mapping[str, Array]) -> dict[str, Any]:
 
 
 def summarise(figures: Figures, groups: Array, lowest: float = 0.0) -> dict[str, Any]:
-    """Means over examples, and 95% intervals from a bootstrap over their groups (sessions or queries).
+    """Means over examples, and 95% intervals from a bootstrap over their groups (sessions or queries)."""
+    (sums := GroupSums()).add(figures, np.unique(groups, return_inverse=True)[1])
+    return sums.summary(lowest)
 
-    A bootstrap cannot draw what it has not seen, so on a few groups it is too narrow, and on one it has no width.
-    An interval therefore allows for the share of groups, at `lowest` or at the top, that so few could have missed.
-    """
-    _, group = np.unique(groups, return_inverse=True)
-    sizes = np.bincount(group)
-    keys = [(system, name) for system, metrics in figures.items() for name in metrics]
-    sums = np.stack([np.bincount(group, figures[system][name]) for system, name in keys] + [sizes], axis=1)
-    random, count = np.random.default_rng(0), len(sizes)
-    totals = np.array(
-        [np.bincount(random.integers(count, size=count), minlength=count) @ sums for _ in range(RESAMPLES)]
-    )
-    bounds = np.quantile(totals[:, :-1] / totals[:, -1:], [0.025, 0.975], axis=0).T.tolist()
-    intervals: dict[str, dict[str, list[float]]] = {system: {} for system in figures}
-    missed = 1 - 0.025 ** (1 / count)
-    for (system, name), (low, high) in zip(keys, bounds, strict=True):
-        mean, highest = float(figures[system][name].mean()), max(float(figures[system][name].max()), 1.0)
-        intervals[system][name] = [
-            min(low, mean + missed * (lowest - mean)),
-            max(high, mean + missed * (highest - mean)),
-        ]
-    return {"examples": len(group), "systems": means(figures), "intervals": intervals}
+
+class GroupSums:
+    """All that means and intervals need of any number of examples. Past `MAX_GROUPS`, groups share their sums."""
+
+    def __init__(self) -> None:
+        self._sizes = np.zeros(MAX_GROUPS)
+        self._sums: dict[tuple[str, str], Array] = {}
+        self._highest: dict[tuple[str, str], float] = {}
+
+    def add(self, figures: Figures, groups: Array) -> None:
+        """Groups are numbered from 0."""
+        self._sizes += np.bincount(groups := groups % MAX_GROUPS, minlength=MAX_GROUPS)
+        for system, metrics in figures.items():
+            for name, values in metrics.items():
+                key = system, name
+                self._sums[key] = self._sums.get(key, 0) + np.bincount(groups, values, MAX_GROUPS)
+                self._highest[key] = float(values.max(initial=self._highest.get(key, 1.0)))
+
+    def summary(self, lowest: float = 0.0) -> dict[str, Any]:
+        """A bootstrap cannot draw what it has not seen, so on a few groups it is too narrow.
+
+        An interval therefore allows for the share of groups, at `lowest` or at the top, that so few could have missed.
+        """
+        sums = np.stack([column[self._sizes > 0] for column in (*self._sums.values(), self._sizes)], axis=1)
+        random, count, whole = np.random.default_rng(0), len(sums), sums.sum(0)
+        totals = np.array(
+            [np.bincount(random.integers(count, size=count), minlength=count) @ sums for _ in range(RESAMPLES)]
+        )
+        bounds = np.quantile(totals[:, :-1] / totals[:, -1:], [0.025, 0.975], axis=0).T.tolist()
+        summary: dict[str, Any] = {"examples": int(whole[-1]), "systems": {}, "intervals": {}}
+        missed = 1 - 0.025 ** (1 / count)
+        for (system, name), mean, (low, high) in zip(
+            self._sums, (whole[:-1] / whole[-1]).tolist(), bounds, strict=True
+        ):
+            summary["systems"].setdefault(system, {})[name] = mean
+            summary["intervals"].setdefault(system, {})[name] = [
+                min(low, mean + missed * (lowest - mean)),
+                max(high, mean + missed * (self._highest[system, name] - mean)),
+            ]
+        return summary

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -156,10 +157,11 @@ def read_json(path: Path) -> Any:
         raise SessionRankError(f"{path} is damaged: {error}") from None
 
 
-def write_table(path: Path, table: pa.Table) -> None:
+def write_table(path: Path, table: pa.Table, more: Iterable[pa.Table] = ()) -> None:
     options = pa.ipc.IpcWriteOptions(compression="zstd")
     with publishing(path) as draft, pa.ipc.new_file(str(draft), table.schema, options=options) as writer:
-        writer.write_table(table)
+        for rows in chain([table], more):
+            writer.write_table(rows)
 
 
 def read_table(path: Path) -> pa.Table:

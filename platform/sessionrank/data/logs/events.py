@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +25,7 @@ EVENT_SCHEMA = pa.schema(
     | {"target": pa.bool_()}
 )
 """`user` and `event` are empty where the log has none."""
-ROW_BITS = 40
+ROW_BITS, PIECE_BITS = 40, 30
 OTHER_EVENT, STRAY_TIME = "event type not in data.events", "time far outside the log"
 MAX_EVENT_TYPES = 1000
 
@@ -43,10 +43,16 @@ class LogFile:
     """Of the text columns that hold lists."""
     no_item: tuple[str, ...] = NO_ITEM
     no_key: tuple[str, ...] = NO_USER
+    piece: int = 0
 
     @property
     def path(self) -> str:
         return self.source.file.path
+
+    def pieces(self, count: int) -> list["LogFile"]:
+        """See `Source.pieces`. Where each row is a session of its own, its number must be the whole file's."""
+        sources = self.source.pieces(1 if self.roles.prefix else min(count, 1 << ROW_BITS - PIECE_BITS))
+        return [replace(self, source=source, piece=at) for at, source in enumerate(sources)]
 
     def convert(
         self, block: Block, names: tuple[str, ...], convert: Callable[[pa.Array], pa.Array], expected: str
@@ -57,7 +63,7 @@ class LogFile:
 
 def read_events(file: LogFile, skipped: Counter[str], types: Counter[str] | None = None) -> Iterator[pa.Table]:
     """Stream a file's events in blocks of `EVENT_SCHEMA`. Counts the rows left out, and each event type's."""
-    row, no_rows = file.index << ROW_BITS, Counter[str]()
+    row, no_rows = (file.index << ROW_BITS) + (file.piece << PIECE_BITS), Counter[str]()
     with closing(file.source.blocks(file.roles.names, no_rows)) as blocks, ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, blocks, None)  # one block is parsed while the last is converted
         while raw := coming.result():

@@ -5,9 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Collection, Generator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -57,7 +57,7 @@ class Delimited(Source):
             parsed = self._parse(text, quoted)
             while parsed.open_quote and len(text) < MAX_LINE and (more := next(pieces, "")):
                 parsed = self._parse(text := text + more, quoted)
-            if parsed.open_quote and self.separator == "\t" and not self.file.options.quoted:
+            if parsed.open_quote and self.separator == "\t" and not (self.file.options.quoted or self.file.span):
                 parsed = self._parse(text, quoted=False)  # databases write tabs with no quoting
             if parsed.open_quote:
                 raise SessionRankError(
@@ -75,6 +75,12 @@ class Delimited(Source):
             columns = {name: parsed.table.column(self.stored.index(name)).combine_chunks() for name in names}
             yield Block(columns, np.delete(numbers, [number - 1 for number in parsed.odd]))
             done += len(numbers)
+
+    def pieces(self, count: int) -> list[Self]:
+        first, *others = self.file.spans(count)
+        if others and len(list(islice(first.lines(), self.start))) < self.start:
+            return [self]
+        return [replace(self, file=first), *(replace(self, file=file, start=0, titles=0) for file in others)]
 
     def _parse(self, text: str, quoted: bool) -> _Parsed:
         """A last row of our own shows whether the text ends inside a quote."""

@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -49,6 +49,10 @@ class JsonRecords(Source):
                     raise _no_object(self.file, done + pc.index(records.is_null(), True).as_py() + 1)
                 yield Block({name: leaf(records, keys[name]) for name in names}, numbered(done, len(records)))
                 done += len(records)
+
+    def pieces(self, count: int) -> list[Self]:
+        has_lines = count > 1 and re.match(r"\s*\{.*\}\s*\n\{", self.file.opening())
+        return [replace(self, file=file) for file in self.file.spans(count)] if has_lines else [self]
 
     def records(self) -> Iterator[tuple[int, bytes]]:
         return enumerate((text.encode() for texts in _scan(self.file, 256) for text in texts.to_pylist()), 1)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -60,6 +60,13 @@ class Source:
             for block in (block for block in blocks if len(block.lines)):
                 folders = {name: pa.repeat(value, len(block.lines)) for name, value in self.file.partitions.items()}
                 yield Block({name: folders[name] for name in names if name in folders} | block.columns, block.lines)
+
+    def pieces(self, count: int) -> list[Self]:
+        """Up to so many, to be read side by side. Each numbers its rows from 1.
+
+        A cut may fall inside a record. The piece before it then raises an error, and the file must be read whole.
+        """
+        return [self]
 
     def records(self) -> Iterator[tuple[int, bytes | dict[str, Any]]]:
         """Each row with its number, whole and still nested: as Python values or as JSON."""

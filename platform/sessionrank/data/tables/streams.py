@@ -1,5 +1,6 @@
 """A file's bytes and text, wherever it is stored and however it is packed."""
 
+import codecs
 import io
 import lzma
 import re
@@ -7,7 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import IO, Any
 
@@ -38,6 +39,8 @@ class File:
     """Its name inside `path`, if that is a zip archive."""
     partitions: dict[str, str] = field(default_factory=dict)
     """The columns that the names of its folders give."""
+    span: tuple[int, int] | None = None
+    """If only some of it is meant: the lines that begin within these bytes."""
 
     def __str__(self) -> str:
         return f"{self.path}/{self.member}" if self.member else self.path
@@ -53,6 +56,9 @@ class File:
             with ExitStack() as stack:
                 stored = stack.enter_context(path_of(self.path).open("rb"))
                 stream: IO[bytes] = stored
+                if self.span:
+                    yield io.BufferedReader(_Lines(stored, *self.span))
+                    return
                 if self.member:
                     stream = stack.enter_context(zipfile.ZipFile(stored).open(self.member))
                 magic, _ = stream.read(8), stream.seek(0)
@@ -75,6 +81,13 @@ class File:
             raise SessionRankError(
                 f"{self} unpacks to more than the limit of {limit / 1e9:.3g} GB; if so meant, set data.max_unpacked_gb"
             )
+
+    def spans(self, count: int) -> list["File"]:
+        """So many stretches of whole lines, if the file can be entered at any byte, and else just itself."""
+        if count < 2 or codecs.lookup(self.options.encoding).name != "utf-8" or self.is_packed():
+            return [self]
+        size = path_of(self.path).stat().st_size
+        return [replace(self, span=(size * at // count, size * (at + 1) // count)) for at in range(count)]
 
     def is_packed(self) -> bool:
         with self.open() as stream:
@@ -100,6 +113,30 @@ class File:
     def lines(self) -> Iterator[str]:
         for piece in self.text(1 << 16, whole_lines=True):
             yield from io.StringIO(piece)
+
+
+class _Lines(io.RawIOBase):
+    """The lines of a stream that begin from `start` to before `stop`."""
+
+    def __init__(self, stream: IO[bytes], start: int, stop: int) -> None:
+        self.stream, (first, self.end) = stream, (self._line_from(stream, at) for at in (start, stop))
+        stream.seek(first)
+
+    @staticmethod
+    def _line_from(stream: IO[bytes], at: int) -> int:
+        stream.seek(max(at - 1, 0))
+        while at and (data := stream.read(1 << 16)):
+            if end := data.find(b"\n") + 1:
+                return stream.tell() - len(data) + end
+        return stream.tell()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.stream.read(max(min(len(buffer), self.end - self.stream.tell()), 0))
+        buffer[: len(data)] = data
+        return len(data)
 
 
 class _Metered(io.RawIOBase):

@@ -201,11 +201,10 @@ class RecommendTask(Task):
         return [rank_held_out(ranker, shards, self.cutoffs[-1], update) for ranker, shards in work]
 
     def contenders(self, scored: ScoredClicks) -> dict[str, Array]:
-        return scored.weighted(self.METRIC, self.cutoffs)
+        return scored.weighted(self.METRIC)
 
     def report(self, scored: ScoredClicks, results: Path | None = None) -> dict[str, Any]:
-        weighted = {name: {self.METRIC: float(values.mean())} for name, values in self.contenders(scored).items()}
-        return scored.report(self.cutoffs, results) | ({"weighted": weighted} if scored.event_worth else {})
+        return scored.report(self.cutoffs, self.METRIC, results)
 
     def _coverage(self, learnt: Shards | ModelFolder) -> TrainingCoverage:
         if isinstance(learnt, ModelFolder):
