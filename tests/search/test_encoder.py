@@ -62,6 +62,15 @@ def test_what_is_no_encoder_is_refused(tmp_path):
             fetch_encoder(str(tmp_path / name), tmp_path / "encoder")
 
 
+def test_an_encoder_with_missing_weights_is_refused(tmp_path):
+    model, folder = transformers.AutoModelForSequenceClassification.from_pretrained(TINY), tmp_path / "broken"
+    kept = {name: weight for name, weight in model.state_dict().items() if ".layer.1." not in name}
+    model.save_pretrained(folder, state_dict=kept)
+    transformers.AutoTokenizer.from_pretrained(TINY).save_pretrained(folder)
+    with pytest.raises(SessionRankError, match=r"16 of its weights are missing, such as bert\.encoder\.layer\.1"):
+        fetch_encoder(str(folder), tmp_path / "encoder")
+
+
 def test_text_that_spells_a_special_token_stays_text(tiny):
     tokens = load_tokens(tiny)
     assert tokens.of("a [SEP] [CLS] [MASK] [EOS]") == tokens.of("a [ sep ] [ cls ] [ mask ] [ eos ]")

@@ -36,10 +36,17 @@ def fetch_encoder(name: str, folder: Path) -> None:
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, **safe)
         if len(tokenizer) <= len(tokenizer.all_special_ids):
             raise ValueError("it has no tokenizer")
+        if not hasattr(tokenizer, "backend_tokenizer"):
+            raise ValueError(f"its {type(tokenizer).__name__} cannot be saved as a tokenizer.json")
         with torch.random.fork_rng([]):
             torch.manual_seed(0)  # for the head, if it is new
             classifier = transformers.AutoModelForSequenceClassification
-            model = classifier.from_pretrained(source, config=config, dtype=torch.float32, **safe)
+            model, found = classifier.from_pretrained(
+                source, config=config, dtype=torch.float32, output_loading_info=True, **safe
+            )
+        body = (key for key in found["missing_keys"] if key.startswith(model.base_model_prefix) and "pooler" not in key)
+        if missing := sorted(found["missing_keys"] if ranks else body):
+            raise ValueError(f"{len(missing)} of its weights are missing, such as {missing[0]}")
     positions = min(tokenizer.model_max_length, config.max_position_embeddings - 2)
     with storage.publishing(folder, keep_existing=True, last=_FACTS) as draft:
         model.save_pretrained(draft)
