@@ -5,6 +5,7 @@ import hashlib
 import json
 import subprocess
 import sys
+import sysconfig
 import time
 import venv
 from contextlib import suppress
@@ -19,7 +20,8 @@ COMMAND = [sys.executable, "-m", "sessionrank"]
 _CODE = ("platform/**/*.py", "models/**/*.py", "jobs/*.yaml")
 _OUT = "finished runs here are reused, until the code or a library changes"
 PEER_PACKAGES = {
-    "recbole": ["recbole==1.2.1", "numpy<2", "setuptools"],
+    # RecBole's own pins need an older Python.
+    "recbole": ["--no-deps", "recbole==1.2.1", "colorama", "colorlog", "texttable", "thop", "tabulate"],
     "rectools": ["rectools[torch]==0.19.*"],
     "sentence_transformers": ["sentence-transformers[train]==6.3.*"],
 }
@@ -89,15 +91,20 @@ def memory(process):
     return total
 
 
-def peer_result(peer, folder, *words):
-    """What a peer's script prints, run in an environment of its own under `folder` unless this one has the peer."""
-    python = folder / peer / "bin/python" if peer in PEER_PACKAGES and not find_spec(peer) else Path(sys.executable)
-    if not python.exists():
+def peer_python(peer, folder):
+    """An environment under `folder` that adds a peer to this one's libraries, unless this one has the peer."""
+    if peer not in PEER_PACKAGES or find_spec(peer):
+        return sys.executable
+    if not (python := folder / peer / "bin/python").exists():
         venv.create(folder / peer, with_pip=True)
-        subprocess.run(
-            [python, "-m", "pip", "install", "--quiet", f"torch=={metadata.version('torch')}", *PEER_PACKAGES[peer]],
-            check=True,
-        )
+        (next((folder / peer).glob("lib/*/site-packages")) / "ours.pth").write_text(sysconfig.get_path("purelib"))
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *PEER_PACKAGES[peer]], check=True)
+    return python
+
+
+def peer_result(peer, folder, *words):
+    """What a peer's script prints."""
+    python = peer_python(peer, folder)
     printed = subprocess.check_output([python, ROOT / f"benchmarks/peers/{peer}_speed.py", *map(str, words)])
     return json.loads(printed.splitlines()[-1])
 

@@ -4,6 +4,7 @@ import os
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import torch
 from recbole.config import Config
 from recbole.data import create_dataset, data_preparation
@@ -26,6 +27,7 @@ def validate(model, dataset):
 
 
 def main():
+    vars(np).update(float_=np.float64, complex_=np.complex128, unicode_=np.str_)  # RecBole was written for NumPy 1
     name, stopwatch = SETTINGS.pop("model"), Stopwatch()
 
     def counted(loader):

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import torch
 
 from sessionrank import storage
 from sessionrank.data.items.roles import Role
@@ -162,7 +163,8 @@ class EncodedItems:
         rows, found = places.fill_null(0).to_numpy(), mask(places.is_valid())
         at = ranges(self.tags.offsets[rows], counts := self.tags.lengths[rows] * found)
         arrays = {"offsets": offsets_of(counts), "tags": self.tags.values[at], "weights": self.weights[at]}
-        arrays["text"], encoding = self.text[rows] * found[:, None], self.encoding
+        arrays["text"], encoding = self.text.take(rows, 0), self.encoding
+        arrays["text"][~found] = 0
         projection = {} if encoding.projection is None else {"projection": encoding.projection}
         storage.write_arrays(folder / CONTENT, arrays | projection)
         storage.write_table(folder / TAGS, encoding.tags)
@@ -176,7 +178,8 @@ def read_content(folder: Path) -> Content | None:
         return None
     arrays, columns = storage.read_arrays(folder / CONTENT), storage.read_table(folder / TAGS)["column"].to_numpy()
     categories = len(storage.read_json(folder / ENCODING)["roles"]["categories"])
-    tags, text = Ragged(arrays["offsets"], arrays["tags"]), arrays["text"].astype(np.float32)
+    tags = Ragged(arrays["offsets"], arrays["tags"])
+    text = torch.from_numpy(arrays["text"]).float().numpy()  # NumPy widens halves several times more slowly
     return Content(tags, arrays["weights"], columns.copy(), categories, text)
 
 

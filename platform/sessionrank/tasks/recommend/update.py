@@ -10,7 +10,7 @@ from sessionrank import storage
 from sessionrank.artifacts.model_folder import ITEMS, WEIGHTS, ModelFolder, writing_model_folder
 from sessionrank.artifacts.tensors import save_tensors
 from sessionrank.config.items import ItemOptions
-from sessionrank.data.items.encoding import ENCODING, TABLE, EncodedItems, read_columns
+from sessionrank.data.items.encoding import CONTENT, ENCODING, TABLE, EncodedItems, read_columns
 from sessionrank.data.items.table import Layout, overlaid, read_items
 from sessionrank.data.prepared import read_vocabulary
 from sessionrank.data.tables.messages import show
@@ -36,7 +36,7 @@ def write_updated(model: ModelFolder, options: ItemOptions, out: Path) -> dict[s
         key: value for key, value in model.manifest.items() if key not in ("format_version", "files", "version")
     }
     with writing_model_folder(out, manifest | {"items": len(grown), "updated_from": model.version}) as draft:
-        for name in model.manifest["files"]:
+        for name in model.manifest["files"].keys() - {CONTENT}:
             storage.copy_file(model.path / name, draft / name)
         if earlier:
             earlier.revised(table, options.text_encoder).write(draft, grown.ids)
