@@ -19,12 +19,12 @@ ROOT = Path(__file__).resolve().parents[1]
 COMMAND = [sys.executable, "-m", "sessionrank"]
 _CODE = ("platform/**/*.py", "models/**/*.py", "jobs/*.yaml")
 _OUT = "finished runs here are reused, until the code or a library changes"
-PEER_PACKAGES = {
-    # RecBole's own pins need an older Python.
-    "recbole": ["--no-deps", "recbole==1.2.1", "colorama", "colorlog", "texttable", "thop", "tabulate"],
-    "rectools": ["rectools[torch]==0.19.*"],
-    "sentence_transformers": ["sentence-transformers[train]==6.3.*"],
+PEERS = {
+    "recbole": ("recbole==1.2.1", "colorama colorlog texttable thop tabulate scikit-learn"),
+    "rectools": ("rectools==0.19.*", "pandas<3 pytorch-lightning typeguard implicit"),
+    "sentence_transformers": ("sentence-transformers==6.3.*", "sentence-transformers[train]==6.3.*"),
 }
+"""Each peer's package, and what it needs. Their own pins would ask for an older Python."""
 
 
 def folder_of_this_code(out, root=ROOT):
@@ -93,12 +93,14 @@ def memory(process):
 
 def peer_python(peer, folder):
     """An environment under `folder` that adds a peer to this one's libraries, unless this one has the peer."""
-    if peer not in PEER_PACKAGES or find_spec(peer):
+    if peer not in PEERS or find_spec(peer):
         return sys.executable
     if not (python := folder / peer / "bin/python").exists():
         venv.create(folder / peer, with_pip=True)
         (next((folder / peer).glob("lib/*/site-packages")) / "ours.pth").write_text(sysconfig.get_path("purelib"))
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *PEER_PACKAGES[peer]], check=True)
+        package, needs = PEERS[peer]
+        for words in (needs.split(), [package, "--no-deps", "--ignore-requires-python"]):
+            subprocess.run([python, "-m", "pip", "install", "--quiet", *words], check=True)
     return python
 
 

@@ -44,13 +44,13 @@ class Stopwatch:
             torch.cuda.synchronize()
         self.seconds += time.perf_counter() - self.started
         if validate:
+            self.epoch = self.examples // (len(self.curve) + 1)
             self.curve.append([self.seconds, *map(float, validate())])
         scores = [point[2] for point in self.curve]
         if not validate or np.argmax(scores) < len(scores) - 2:
             self.finish()
 
     def finish(self):
-        epoch = len(TRAIN) - TRAIN["session_id"].nunique()
-        whole = {"epoch": epoch} if len(self.curve) > 2 else {"speed": self.examples / self.seconds}
+        whole = {"epoch": self.epoch} if len(self.curve) > 2 else {"speed": self.examples / self.seconds}
         print(json.dumps({"curve": self.curve} | whole))
         sys.exit()
