@@ -94,18 +94,21 @@ def faults(given):
 
 
 def overload(given):
-    """Five times what the queues hold, from callers who retry at once."""
+    """Five times the connections that the queues hold: paced to five times the normal rate, and with no pause."""
     (model, _, file), rows = diginetica(given), []
     with running(model) as server:
         url = f"{server.url}/v1/recommend"
-        for connections, seconds in ((32, 3), (32, 8), (5 * 2 * 256, 15), (32, 4)):
-            load, waits = start_wrk(url, file, connections, seconds), []
+        pause = max(round(1000 * (flood := 5 * 2 * 256) / (5 * wrk(url, file, 32, 4)["answered"])) - 280, 0)
+        for connections, seconds, pause_ms in ((32, 8, 0), (flood, 15, pause), (flood, 15, 0), (32, 8, 0)):
+            load, waits = start_wrk(url, file, connections, seconds, pause_ms), []
             while load.poll() is None:
                 with client(server) as http:  # a probe makes a new connection
                     waits.append(http.get("/healthz").raise_for_status().elapsed.total_seconds())
                 time.sleep(0.5)
-            rows.append([connections, *result_of(load).values(), f"{max(waits):.3f}"])
-    table("Connections", [*COLUMNS, "Slowest `/healthz`, s"], rows[1:])
+            rows.append(
+                [f"{connections} for {seconds} s, {pause_ms} ms apart", *result_of(load).values(), f"{max(waits):.3f}"]
+            )
+    table("Connections", [*COLUMNS, "Slowest `/healthz`, s"], rows)
 
 
 def restarts(given):

@@ -75,7 +75,7 @@ def test_results_show_their_tables_and_the_api_is_listed(trained):
 
 def test_the_cut_offs_are_a_job_key(shared_ray, log, from_file, run_job, lists_file, tmp_path):
     run = sessionrank.run(data=log, out=tmp_path / "a", overrides=QUICK | {"evaluation.cutoffs": [1, 150]}, quiet=True)
-    final, model = run.metrics["test"]["systems"]["final"], sessionrank.load(run)
+    final, model = run.metrics["test"]["systems"]["final"], sessionrank.load(run.path / "tested")
     sessions = [rows.tolist() for _, rows in pd.read_csv(log).groupby("session_id", sort=False)["item_id"]]
     tested = [(s[:at], s[at]) for s in sessions[-run.metrics["test"]["sessions"] :] for at in range(1, len(s))]
     hits = np.mean([target in model.recommend(prefix, 150)["items"] for prefix, target in tested])

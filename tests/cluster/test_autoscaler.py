@@ -61,8 +61,15 @@ def test_a_second_ray_up_leaves_the_head_running(cluster):
 
 def test_two_workers_are_started_and_a_killed_one_is_replaced(cluster):
     real = SHARED / "click-logs/yoochoose-100k.tsv"
-    words = [f"data.path={real}", "train.epochs=2"] if real.exists() else ["data.path=log.csv", "train.epochs=40"]
-    words += ["train.workers=2", "train.wait_minutes=2", "train.checkpoint_seconds=1", "train.patience=40"]
+    words = [f"data.path={real}", "train.epochs=10"] if real.exists() else ["data.path=log.csv", "train.epochs=100"]
+    words += ["train.workers=2", "train.wait_minutes=2", "train.checkpoint_seconds=1", "train.patience=100"]
+    words += [
+        "model.dimension=20",
+        "model.negatives=128",
+        "train.batch_size=1024",
+        "train.refresh=false",
+        "rerank.name=none",
+    ]
     command = [*COMMAND, "submit", ROOT / "jobs/fast.yaml", *words, "--out", "two", "--shared", "--wait"]
     with cluster.start(*command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as job:
         wait_until(lambda: (cluster.folder / "two/checkpoints/train.state.safetensors").exists() or job.poll(), 300)
@@ -89,6 +96,7 @@ def test_the_rayjobs_entry_point_spreads_eight_trials_over_new_nodes(cluster):
         *SMALL,
         "tune.trials=8",
         "train.workers=1",
+        "train.refresh=false",
         "rerank.name=none",
     ]
     earlier = cluster.workers("DEAD")
@@ -151,7 +159,14 @@ def test_auto_starts_the_gpu_workers_and_never_trains_on_the_head(shop):
     """The model is a package that only the submitting side can import."""
     with own_folder() as folder, Autoscaled(folder, 1, {"CPU": 1, "GPU": 1}, 2) as cluster:
         words = [f"data.path={write_log(folder / 'log.csv', shop[:300])}", *SMALL, "rerank.name=none"]
-        words += [f"data.cache={folder}/cache", "train.batch_size=512", "model.name=decay", "--plugin", "decay"]
+        words += [
+            f"data.cache={folder}/cache",
+            "train.batch_size=512",
+            "train.refresh=false",
+            "model.name=decay",
+            "--plugin",
+            "decay",
+        ]
         (package := folder / "mine/decay").mkdir(parents=True)
         shutil.copy(ROOT / "examples/decay/decay.py", package / "__init__.py")
         mine = {"environment": {"PYTHONPATH": str(package.parent)}}

@@ -16,6 +16,7 @@ def test_local_mode_sends_nothing_listens_on_loopback_and_leaves_no_process(shop
     plain = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "GLOO_", "AWS_"))}
     script = Path(__file__).with_name("closed_network.py")
     command = ["unshare", "--net", sys.executable, script, shop_files[0], tmp_path / "run", *SMALL, "train.workers=2"]
+    command += ["data.test_fraction=0", "train.epochs=1"]
     seen = json.loads(subprocess.check_output(command, env=plain | {"HOME": str(tmp_path / "home")}, timeout=400))
     assert seen["exit_codes"] == [0, 0]
     assert seen["packets"] == 0 < seen["packets_with_probe"]

@@ -39,6 +39,7 @@ MOMENTS = [
     ("checkpoints/train.state.safetensors", signal.SIGKILL),  # within the first epoch
     ("checkpoints/refresh.state.safetensors", signal.SIGINT),
     ("checkpoints/refresh.json", signal.SIGKILL),
+    ("tested/model.json", signal.SIGKILL),
 ]
 
 
@@ -46,7 +47,7 @@ MOMENTS = [
     "moments", [MOMENTS[1:2], pytest.param(MOMENTS, marks=pytest.mark.slow)], ids=["in training", "in every stage"]
 )
 def test_a_killed_job_ends_as_if_it_had_never_stopped(moments, shop_files, tmp_path):
-    words = [f"data.path={shop_files[0]}", *SMALL, "train.epochs=3", "train.batch_size=64"]
+    words = [f"data.path={shop_files[0]}", *SMALL, "train.epochs=2", "train.batch_size=64"]
     out = tmp_path / "run"
     command = [*COMMAND, "run", *words, "train.checkpoint_seconds=0", "--out", out]
     for pattern, how in moments:

@@ -125,10 +125,11 @@ def test_leave_one_out_keeps_held_out_clicks_from_the_model(run_job, tmp_path):
     sessions = [list(dict.fromkeys([*row, 97, 98, 99])) for row in random_sessions(0, 300, 90)]
     log = write_log(tmp_path / "log.csv", [[*row, f"test{n % 3}"] for n, row in enumerate(sessions)])
     run = run_job(f"data.path={log}", "data.split=leave-one-out", "model.name=sasrec", "train.epochs=1")
-    model, test = sessionrank.load(run), run.metrics["test"]
+    model, test = sessionrank.load(run.path / "tested"), run.metrics["test"]
     ids, index = model.vocabulary.ids.to_pylist(), model.recommender.index.sessions
     assert [[int(ids[item]) for item in index[row]] for row in range(len(index))] == sessions
     assert test["examples"] == test["unknown_targets"] == 300
+    assert sessionrank.load(run).recommender.index.sessions.lengths.tolist() == [len(row) + 1 for row in sessions]
     assert read_table(run.path / "test_ranks.arrow")["position"].to_pylist() == list(map(len, sessions))
     assert run.metrics["validation"]["unknown_targets"] == run.metrics["validation"]["examples"]
     assert not {"1", "2"} & set(model.recommend([1, 2])["items"])  # no session of this log returns to an item

@@ -39,10 +39,10 @@ ODD = [
 def learnt(request, tiny):
     subject = Subject(tiny, request.param())
     stepper = Stepper(subject.network, seed=0)
-    examples = [subject.example(*labelled) for labelled in simulated(1200)]
-    rate = max(request.param.LEARNING_RATE, 5e-4)
-    for step in range(150):
-        stepper.step(examples[8 * step : 8 * step + 8], 8, step, rate * (1 - step / 150))
+    rate, steps = max(request.param.LEARNING_RATE, 5e-4), 250 if request.param().name == "cars" else 150
+    examples = [subject.example(*labelled) for labelled in simulated(8 * steps)]
+    for step in range(steps):
+        stepper.step(examples[8 * step : 8 * step + 8], 8, step, rate * (1 - step / steps))
     return subject
 
 

@@ -23,6 +23,7 @@ _FREE_KEYS = (
     *PATH_KEYS,
     "train.workers",
     "train.device",
+    "train.cuda_graphs",
     "train.checkpoint_seconds",
     "train.wait_minutes",
     "tune.concurrent",

@@ -59,6 +59,8 @@ class TrainConfig(Config):
     Once the test figures are fixed, do the same with the test period, unless it is a given `data.test_path`."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """`auto` mixes in bfloat16 where the processor has instructions for it."""
+    cuda_graphs: bool = True
+    """Whether one GPU replays a next-item network's step as a CUDA graph."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Decides the initial weights and every random draw."""
     init_from: str | None = None

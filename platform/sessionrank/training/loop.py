@@ -41,7 +41,7 @@ class Loop:
         self.phase, self.config, self._report = phase, config, report
         torch.manual_seed(config.seed)
         network = phase.data.network().to(device)
-        kind = CapturedStepper if CapturedStepper.suits(network) else Stepper
+        kind = CapturedStepper if config.cuda_graphs and CapturedStepper.suits(network) else Stepper
         self.stepper = kind(network, seed=config.seed, weight_decay=config.weight_decay, precision=config.precision)
         self.state = load_checkpoint(phase.checkpoint, self.stepper) if phase.checkpoint.exists() else State()
         self._epochs = [phase.windows(config.seed, epoch) for epoch in range(phase.epochs)]

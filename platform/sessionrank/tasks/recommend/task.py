@@ -34,7 +34,7 @@ from sessionrank.training.phases import Validator
 from sessionrank_models.arrays import Array
 from sessionrank_models.recommend.network import Network, NetworkConfig
 
-_NOT_INHERITED = {"init_from", "workers", "device", "checkpoint_seconds", "wait_minutes"}
+_NOT_INHERITED = {"init_from", "workers", "device", "cuda_graphs", "checkpoint_seconds", "wait_minutes"}
 REFRESH_SPAN = 3
 """A refresh covers its period and earlier examples, this many times the period's size in all."""
 
