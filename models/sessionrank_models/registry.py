@@ -10,6 +10,9 @@ _BUILT_IN: dict[str, dict[str, tuple[str, ...]]] = {
     "recommend": {
         "mhgnn_li": ("MhgnnLi", "Hide"),
         "sr_gnn": ("SrGnn",),
+        "fgnn": ("Fgnn",),
+        "dhcn": ("Dhcn",),
+        "share": ("Share",),
         "sasrec": ("SasRec",),
         "sequential": ("Narm", "Stamp", "Gru4Rec", "Fpmc"),
         "baselines": ("Popularity", "Repeat", "SessionKnn"),

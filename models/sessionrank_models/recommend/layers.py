@@ -12,6 +12,7 @@ from sessionrank_models.recommend import sparse
 from sessionrank_models.recommend.batch import Batch
 from sessionrank_models.recommend.prefixes import MAX_CLICKS
 from sessionrank_models.recommend.sparse import Links
+from sessionrank_models.step import Step
 
 
 class Derived(nn.Module):
@@ -80,8 +81,16 @@ class AdditiveAttention(nn.Module):
         self.of_context = nn.Linear(context, dimension)
         self.v = nn.Linear(dimension, 1, bias=False)
 
-    def forward(self, batch: Batch, clicks: Tensor, context: Tensor) -> Tensor:
-        """[T, d], [B, context] -> [B, d]."""
+    def forward(self, batch: Batch, clicks: Tensor, context: Tensor, values: Tensor | None = None) -> Tensor:
+        """[T, d], [B, context] -> [B, d]. The weights may be applied to other `values` than the clicks."""
         around = self.of_context(context).float().index_select(0, pad_rows(batch.clicks.target))
         weights = self.v((self.of_click(pad_rows(clicks)) + around).sigmoid())[: len(clicks)]
-        return sparse.spread(batch.clicks, weights, clicks[:, None])[:, 0]
+        return sparse.spread(batch.clicks, weights, (clicks if values is None else values)[:, None])[:, 0]
+
+
+def contrastive_loss(within: Tensor, between: Tensor, step: Step) -> Tensor:
+    """A session's two views should agree more than one does with a row- and column-shuffled other session."""
+    within, between = within[: step.rows], between[: step.rows]
+    rows, columns = step.uniform(step.size).argsort()[step.share], step.uniform(within.shape[1]).argsort()
+    shuffled = step.gather(within).index_select(0, rows).index_select(1, columns)
+    return (F.softplus(-(within * between).sum(-1)) + F.softplus((shuffled * between).sum(-1))).sum()

@@ -15,7 +15,7 @@ from sessionrank_models.config import Space
 from sessionrank_models.devices import pad_rows
 from sessionrank_models.recommend import sparse
 from sessionrank_models.recommend.graphs import MAX_NODES, HypergraphBatch, HypergraphSpec
-from sessionrank_models.recommend.layers import Derived, gru_states, mean, tanh
+from sessionrank_models.recommend.layers import Derived, contrastive_loss, gru_states, mean, tanh
 from sessionrank_models.recommend.network import Network, NetworkConfig
 from sessionrank_models.recommend.sparse import Links
 from sessionrank_models.step import Step
@@ -250,7 +250,7 @@ class MhgnnLi(Network, Derived):
         if between is None:
             return within, extra
         if step and self.config.contrastive_weight:
-            extra += self.config.contrastive_weight * _contrastive_loss(within, between, step)
+            extra += self.config.contrastive_weight * contrastive_loss(within, between, step)  # eq. 25
         return within + between, extra  # eq. 20
 
     def _convolve(self, batch: HypergraphBatch, nodes: Tensor) -> Tensor:
@@ -280,11 +280,3 @@ def _interest_loss(classifier: nn.Linear, batch: HypergraphBatch, nodes: Tensor,
     """Eq. 8-9: tell from a session's mean in chunk k that it is chunk k."""
     chunks = mean(batch.nodes, nodes)[: step.rows].unflatten(1, (classifier.out_features, -1))
     return cast(Tensor, -classifier(chunks).float().mT.log_softmax(1).diagonal(dim1=1, dim2=2).sum())
-
-
-def _contrastive_loss(within: Tensor, between: Tensor, step: Step) -> Tensor:
-    """Eq. 25: a session's two views agree more than one does with a row- and column-shuffled other."""
-    within, between = within[: step.rows], between[: step.rows]
-    rows, columns = step.uniform(step.size).argsort()[step.share], step.uniform(within.shape[1]).argsort()
-    shuffled = step.gather(within).index_select(0, rows).index_select(1, columns)
-    return (F.softplus(-(within * between).sum(-1)) + F.softplus((shuffled * between).sum(-1))).sum()
