@@ -52,8 +52,11 @@ def session_job(data, name):
 
 def search_job(data, name):
     dataset, _, model = name.partition("-")
-    if dataset == "trec":
-        return [ROOT / f"jobs/{name}.yaml", f"data.path={data}/search/trec-session-2013"]
+    if dataset != "thuir":
+        return [
+            ROOT / f"jobs/{name}.yaml",
+            f"data.path={data}/search/{'trec-session-2013' if dataset == 'trec' else dataset}",
+        ]
     lighter = "model.frozen_layers=8" if model in ("coca", "hba") else "train.epochs=auto"
     return [ROOT / "jobs/thuir.yaml", f"data.path={data}/search/thuir-usefulness", lighter, f"model.name={model}"]
 

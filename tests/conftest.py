@@ -118,4 +118,11 @@ def logs(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def coca(run_job, logs):
-    return run_job(f"data.path={logs[0]}", f"data.test_path={logs[1]}", "train.workers=2", "train.epochs=2", job=DEMO)
+    return run_job(
+        f"data.path={logs[0]}",
+        f"data.test_path={logs[1]}",
+        "train.workers=2",
+        "train.epochs=2",
+        "data.text_encoder=none",
+        job=DEMO,
+    )

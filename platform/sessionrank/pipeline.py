@@ -22,7 +22,7 @@ from sessionrank.artifacts.tensors import load_elm, save_elm
 from sessionrank.config.job import Job
 from sessionrank.config.tune import TuneConfig
 from sessionrank.errors import SessionRankError
-from sessionrank.evaluation.choice import choose
+from sessionrank.evaluation.choice import choose, explain
 from sessionrank.logger import Logger
 from sessionrank.tasks import get_task
 from sessionrank.tasks.ranker import Ranker
@@ -52,7 +52,8 @@ def run(job: Job, folder: RunFolder, logger: Logger) -> dict[str, Any]:
     final = pipeline.refresh(chosen, training)
     test = pipeline.test(chosen[:-1] if pipeline.folds else [final])
     tested = pipeline.catch_up_and_save(final, choices["validation"], training)
-    figures = {"served": final.served, "tested_model": tested, "test": test, **choices, "data": pipeline.task.summary()}
+    figures: dict[str, Any] = {"served": final.served, "why": pipeline.why(final, choices["validation"], training)}
+    figures |= {"tested_model": tested, "test": test, **choices, "data": pipeline.task.summary()}
     return figures | training_summary(training, pipeline.task.METRIC) | tuning
 
 
@@ -143,7 +144,7 @@ class Pipeline:
             raise SessionRankError("tuning needs a validation part to score its trials on")
         if space.shares_first_stage:
             self.train(self.splits)
-        elif isinstance(self.job.model, TrainedConfig):
+        elif isinstance(self.job.model, TrainedConfig) and self.job.train.epochs:
             self._examples(self.splits)
         summary = tune(self._trial_score, space, self.folder, self.task.METRIC, self.logger)
         winner = self._trial(space, summary["best"]["number"], summary["best"]["config"])
@@ -177,9 +178,14 @@ class Pipeline:
         With `then_refresh` they go straight on to the refresh, which spares a second start. It does not depend on
         any choice, and nothing reads its weights until all are made.
         """
-        if not isinstance(self.job.model, TrainedConfig) or epochs == 0:
+        if not isinstance(self.job.model, TrainedConfig) or 0 in (epochs, self.job.train.epochs):
             with self.logger.stage("Fitting the first stage"):
-                return [self.task.first_stage(split) for split in splits], {}
+                rankers = [self.task.first_stage(split) for split in splits]
+            if isinstance(self.job.model, TrainedConfig) and not rankers[0].ranks_untrained:
+                raise SessionRankError(
+                    "train.epochs=0 needs coca or hba on a trained cross-encoder; this model would rank at random"
+                )
+            return rankers, {}
         lessons, examples = self._examples(splits, epochs, then_refresh and self.whole.name == "refresh")
         phases = phases_of(lessons, examples, self.job.train, self.task.validator, self.task.folder)
         reports = train(phases, self.job, lessons[-1].start.parameters, self.logger)
@@ -242,7 +248,9 @@ class Pipeline:
                 fitted = [Fitted(None, scored) for scored in scores]
             if self.folds:
                 pooled = fitted[0].validation.concat([fold.validation for fold in fitted])
-                fitted.append(Fitted(self.task.pooled_elm(fitted) if self._reranks else None, pooled, fitted[0].notes))
+                fitted.append(
+                    Fitted(self.task.pooled_elm(trained[0], fitted) if self._reranks else None, pooled, fitted[0].notes)
+                )
         return fitted
 
     def choose(self, trained: Sequence[Ranker], fitted: Sequence[Fitted]) -> tuple[list[Ranker], dict[str, Any]]:
@@ -254,9 +262,6 @@ class Pipeline:
             self._record_choices(fitted, elms)
         served, validation, *more = storage.read_json(self.choices / CHOICES)  # format 1 may have nothing more
         choices = {"validation": validation, **(more[0] if more else {})}
-        if self._reranks and served != "two_stage":
-            reason = "beat the re-ranker" if elms[-1].exists() else "did best, with too little to fit a re-ranker"
-            self.logger.say(f"On validation {served} {reason}, so it is served.")
         systems = [*(choices.get("served_in_folds") or ()), served]
         return [
             replace(ranker, elm=load_elm(path) if path.exists() else None, served=system)
@@ -264,7 +269,8 @@ class Pipeline:
         ], choices
 
     def _record_choices(self, fitted: Sequence[Fitted], elms: Sequence[Path]) -> None:
-        systems = [choose(self.task.contenders(f.validation)) if self._reranks else "first_stage" for f in fitted]
+        contenders = [self.task.contenders(each.validation) for each in fitted]
+        systems = [choose(scores, self.task.SURE_LEAD) if self._reranks else "first_stage" for scores in contenders]
         scores = [each.validation.served_by(system) for each, system in zip(fitted, systems, strict=True)]
         validation = self.task.report(self._with_previous(scores[0].concat(scores[: len(self.splits)])))
         for path, each in zip(elms, fitted, strict=True):
@@ -272,6 +278,19 @@ class Pipeline:
                 save_elm(path, each.elm)
         more = {"served_in_folds": systems[:-1] or None, **fitted[-1].notes}
         storage.write_json(self.choices / CHOICES, [systems[-1], validation, more])
+
+    def why(self, ranker: Ranker, validation: dict[str, Any] | None, training: dict[str, Any]) -> list[str]:
+        """Sentences that say what is served, and why."""
+        if not (self._reranks and validation):
+            reason = "Nothing was validated" if self._reranks else "The job has no re-ranker"
+            return [f"{reason}, so {ranker.served} is served.", *self.task.remarks(ranker, validation, training)]
+        scores = {
+            name: figures[self.task.METRIC]
+            for name, figures in validation["systems"].items()
+            if self.task.METRIC in figures
+        }
+        choice = explain(ranker.served, scores, self.task.METRIC)
+        return [choice, *self.task.remarks(ranker, validation, training)]
 
     def _with_previous(self, scored: Scored) -> Scored:
         if not self.earlier:

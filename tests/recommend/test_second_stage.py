@@ -29,7 +29,7 @@ def test_a_baseline_is_served_when_it_does_better(shared_ray, tmp_path, capsys):
     log = write_log(tmp_path / "log.csv", [[item] * 3 for item in np.random.default_rng(0).integers(40, size=1000)])
     crippled = ["model.name=popularity", "rerank={from_model: 1, from_knn: 0, from_session: 0, from_walks: 0}"]
     run = sessionrank.run(None, tmp_path / "run", [f"data.path={log}", *crippled])
-    assert run.metrics["served"] == "repeat" and "repeat beat the re-ranker" in capsys.readouterr().err
+    assert run.metrics["served"] == "repeat" and "repeat is served: its validation" in repr(run)
     assert run.metrics["test"]["systems"]["final"]["mrr@20"] == 1
     assert sessionrank.load(run).recommend(["17"], k=1)["items"] == ["17"]
 

@@ -22,7 +22,7 @@ def test_those_of_the_core(shared_ray):
     assert ray_internals.started_by_this_process() and Capacity.of_cluster().one_machine
     assert live_nodes(ray_internals.HEAD_RESOURCE) == live_nodes()
     assert (ray_internals.logs_folder() / "raylet.out").exists()
-    assert ray_internals.container_cpus() >= ray.cluster_resources()["CPU"] and ray_internals.available_memory() > 1e8
+    assert ray_internals.usable_cpus() >= ray.cluster_resources()["CPU"] and ray_internals.available_memory() > 1e8
     assert ray.get_runtime_context().gcs_address.startswith("127.0.0.1:")
     cluster_kv.put("probe/a", [1]), cluster_kv.put("probe/a", [2], overwrite=False)
     assert (cluster_kv.get("probe/a"), cluster_kv.keys("probe/")) == ([1], ["probe/a"])

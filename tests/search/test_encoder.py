@@ -1,13 +1,16 @@
 """The packed encoder against `transformers`, and what tokenising promises."""
 
+import numpy as np
 import pytest
 import tokenizers
 import torch
 import transformers
 
-from search.fixtures import TINY, Subject
+from search.fixtures import TINY, Subject, simulated
 from sessionrank import SessionRankError
-from sessionrank.tasks.search.encoders import fetch_encoder, is_ranker, load_encoder, load_tokens
+from sessionrank.data.pretrained import LATIN
+from sessionrank.tasks.search.encoders import fetch_encoder, is_ranker, load_encoder, load_retriever, load_tokens
+from sessionrank_models.devices import has_instructions
 from sessionrank_models.search import attention
 from sessionrank_models.search.cases import Case, Document, Turn
 from sessionrank_models.search.coca import CocaConfig
@@ -104,3 +107,27 @@ def test_hba_starts_as_its_encoder_and_reads_its_window_alone(tiny):
 
     assert scores(HbaConfig(), turns) == pytest.approx(scores(CocaConfig(), turns[1:]), abs=1e-5)
     assert scores(HbaConfig(history=0), turns) == pytest.approx(scores(CocaConfig(), ()), abs=1e-5)
+
+
+@pytest.mark.skipif(not has_instructions("avx2"), reason="this processor scores in floats")
+def test_eight_bits_keep_the_order_and_no_score_depends_on_its_batch(tiny):
+    subject = Subject(tiny, CocaConfig())
+    examples = [subject.example(case) for case, _, _ in simulated(20)]
+    exact = network_scores(subject.network, examples, "float32")
+    subject.network.encoder.quantize()
+    rough = network_scores(subject.network, examples, "auto")
+    assert 0 < (rough - exact).std() < 0.05 * exact.std()
+    alone = np.concatenate([network_scores(subject.network, [example], "auto") for example in examples])
+    assert alone == pytest.approx(rough, abs=1e-5)
+
+
+def test_the_retriever_gives_the_vectors_of_transformers(tmp_path):
+    fetch_encoder(LATIN, tmp_path / "retriever")
+    tokens = transformers.AutoTokenizer.from_pretrained(LATIN)(TEXTS, padding=True, return_tensors="pt")
+    with torch.no_grad():
+        states = transformers.AutoModel.from_pretrained(LATIN)(**tokens).last_hidden_state
+    expected = torch.nn.functional.normalize((states * tokens["attention_mask"][..., None]).sum(1)).numpy()
+    assert load_retriever(tmp_path / "retriever", False).vectors(TEXTS) == pytest.approx(expected, abs=1e-3)
+    retriever = load_retriever(tmp_path / "retriever", True)
+    first = retriever.vectors(TEXTS[:1])
+    assert ((rough := retriever.vectors(TEXTS)) * expected).sum(1).min() > 0.99 and (rough[:1] == first).all()

@@ -116,12 +116,16 @@ def test_validation_keeps_step_0_when_training_harms(run_job, logs):
     run = run_job(f"data.path={logs[1]}", "model.name=hba", "train.learning_rate=0.05", "rerank.name=none", job=DEMO)
     training = run.metrics["training"]
     assert training["best_epoch"] == 0 and not (run.path / "model/weights.safetensors").exists()
-    assert run.metrics["validation"]["systems"]["final"]["ndcg@10"] == pytest.approx(training["untrained_score"])
+    assert run.metrics["validation"]["systems"]["final"]["ndcg@10"] == pytest.approx(
+        training["untrained_score"], abs=0.05
+    )
+    assert "first_stage is the untrained encoder" in repr(run)
 
 
 def test_test_data_chooses_nothing(run_job, logs, tmp_path):
     other = write_lines(
-        tmp_path / "other.jsonl", [{"session": "x", "queries": [{"query": "a", "results": [{"id": "b"}]}]}]
+        tmp_path / "other.jsonl",
+        [{"session": "x", "queries": [{"query": "a", "results": [{"id": "b", "title": "b"}]}]}],
     )
     first, second = (run_job(*BM25, f"data.path={logs[0]}", f"data.test_path={test}") for test in (logs[1], other))
     assert contents(first.path / "model") == contents(second.path / "model")

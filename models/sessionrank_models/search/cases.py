@@ -1,6 +1,7 @@
 """What every search system is asked: a query, its candidates and the session before it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 MAX_TURNS = 20
 """Ranking reads no further back than this."""
@@ -15,10 +16,16 @@ class Document:
     text: str = ""
     clicked: bool | None = None
     """None where it was not observed, as for every candidate."""
+    features: Mapping[str, float] = field(default_factory=dict, hash=False)
+    """Numbers that come with a candidate, such as the engine's score or a price."""
 
     @property
     def content(self) -> str:
         return f"{self.title} {self.text}"
+
+    @property
+    def is_blank(self) -> bool:
+        return not (self.title or self.text or self.features)
 
     @property
     def heading(self) -> str:

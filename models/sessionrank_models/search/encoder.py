@@ -1,6 +1,7 @@
 """A pretrained BERT-like model, with the search models' own tokens added."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,14 +9,18 @@ import torch
 from torch import Tensor, nn
 
 from sessionrank_models.arrays import offsets_of, ranges
-from sessionrank_models.devices import dropout, pad_rows
+from sessionrank_models.devices import dropout, has_instructions, pad_rows
 from sessionrank_models.search.attention import attend, padded
+from sessionrank_models.search.quantized import QuantizedLinear
 from sessionrank_models.search.tokens import MARKS, Tokens
 
 PACKED_FAMILIES = ("bert", "camembert", "electra", "roberta", "xlm-roberta")
 """These share BERT's layer, which `Encoder` runs without padding. Any other runs as `transformers` has it."""
 _TEMPERATURE = 4.0
 """A trained cross-encoder's logits are this much surer than labels of session search bear out."""
+_TRIAL = "how long do trains take to the coast?", "The journey from the capital lasts 3 hours, and tickets cost $40."
+_MOST_ERROR = 0.2
+"""Of the last layer's states, as a share of their length."""
 
 
 class Input(NamedTuple):
@@ -33,6 +38,7 @@ class Encoder(nn.Module):
         self.heads: int = model.config.num_attention_heads
         self.depth: int = model.config.num_hidden_layers
         self.dropout = 0.0
+        self._quantized: dict[nn.Module, QuantizedLinear] = {}
         # As full stops, the new tokens leave a trained cross-encoder as good as it was.
         self.marks = nn.Parameter(self.words[tokens.of(".")[-1]].detach().repeat(len(MARKS), 1))
 
@@ -46,6 +52,21 @@ class Encoder(nn.Module):
         for module in self.model.modules():
             if isinstance(module, nn.Dropout):
                 module.p = rate
+
+    @torch.no_grad()
+    def quantize(self) -> None:
+        """From now on it only scores: in 8 bits, if the CPU has the instructions and a trial shows no harm."""
+        if self.model.config.model_type in PACKED_FAMILIES and self.marks.is_cpu and has_instructions("avx2"):
+            first, second = (
+                [*self.tokens.opening, *self.tokens.of(_TRIAL[0]), *self.tokens.middle],
+                self.tokens.of(_TRIAL[1]),
+            )
+            trial = [Input([*first, *second, *self.tokens.closing], len(first))]
+            exact = self.eval()(trial, whole=True)[1]
+            linears = (module for module in self.model.base_model.encoder.modules() if isinstance(module, nn.Linear))
+            self._quantized = {linear: QuantizedLinear(linear) for linear in linears}
+            if (self(trial, whole=True)[1] - exact).norm() > _MOST_ERROR * exact.norm():
+                self._quantized = {}
 
     def freeze(self, words: bool, layers: int) -> None:
         """Keep the word embeddings, and all that lies below so many layers, as they are."""
@@ -64,7 +85,8 @@ class Encoder(nn.Module):
         marks = self.marks[(-1 - numbers).clamp(min=0)]
         embedded = torch.where(numbers[:, None] < 0, marks, nn.functional.embedding(numbers.clamp(min=0), self.words))
         run = self._packed if self.model.config.model_type in PACKED_FAMILIES else self._padded
-        logits, states = run(embedded, torch.tensor(np.stack([places, types]), device=device), lengths, whole)
+        with torch.autocast("cpu", enabled=False) if self._quantized else nullcontext():
+            logits, states = run(embedded, torch.tensor(np.stack([places, types]), device=device), lengths, whole)
         scores = logits[:, -1] - logits[:, 0] if logits.shape[1] > 1 else logits[:, 0]
         return scores.float() / (_TEMPERATURE if self.ranks else 1), states
 
@@ -87,14 +109,17 @@ class Encoder(nn.Module):
         firsts = torch.from_numpy(offsets_of(np.array(lengths))[:-1]).to(rows.device)
         for layer in base.encoder.layer:
             own = layer.attention.self
-            keys, values = own.key(rows), own.value(rows)
+            keys, values = self._linear(own.key, rows), self._linear(own.value, rows)
             if whole or layer is not base.encoder.layer[-1]:
-                rows = self._after(layer, rows, attend(own.query(rows), keys, values, self.heads, lengths, lengths))
+                attended = attend(self._linear(own.query, rows), keys, values, self.heads, lengths, lengths)
+                rows = self._after(layer, rows, attended)
         with torch.autocast(rows.device.type, enabled=False):  # a few rows, whose precision decides the order
             first = rows[firsts]
             if not whole:  # of the last layer, only the first token is needed
                 ones = [1] * len(lengths)
-                attended = attend(own.query(first), keys.float(), values.float(), self.heads, lengths, ones)
+                attended = attend(
+                    self._linear(own.query, first), keys.float(), values.float(), self.heads, lengths, ones
+                )
                 first = self._after(layer, first, attended)
             pooler = getattr(base, "pooler", None)
             logits = self.model.classifier(pooler(first[:, None]) if pooler else first[:, None])
@@ -103,9 +128,13 @@ class Encoder(nn.Module):
     def _after(self, layer: Any, rows: Tensor, attended: Tensor) -> Tensor:
         """What a layer does after its attention."""
         middle, last = layer.attention.output, layer.output
-        rows = middle.LayerNorm(rows + self._dropped(middle.dense(attended)))
-        result: Tensor = last.LayerNorm(rows + self._dropped(last.dense(layer.intermediate(rows))))
+        rows = middle.LayerNorm(rows + self._dropped(self._linear(middle.dense, attended)))
+        wide = layer.intermediate.intermediate_act_fn(self._linear(layer.intermediate.dense, rows))
+        result: Tensor = last.LayerNorm(rows + self._dropped(self._linear(last.dense, wide)))
         return result
+
+    def _linear(self, linear: nn.Module, rows: Tensor) -> Tensor:
+        return self._quantized.get(linear, linear)(rows)
 
     def _dropped(self, rows: Tensor) -> Tensor:
         return dropout(rows, self.dropout) if self.training else rows

@@ -36,6 +36,8 @@ class Example:
     """Pairs of texts, flat, where the model reads a graph."""
     labels: Array = field(default_factory=lambda: np.empty(0, np.float32))
     """One for each candidate, in training."""
+    weights: Array = field(default_factory=lambda: np.empty(0, np.float32))
+    """What each candidate's label counts, if not the same: one over the chance that it was looked at."""
 
     @classmethod
     def of(cls, texts: Sequence[Text], edges: Iterable[tuple[int, int]] = ()) -> Self:

@@ -4,8 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar, Literal
 
-import numpy as np
-import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -118,9 +116,10 @@ class SearchNetwork(nn.Module, ABC):
     def ranking_loss(self, scores: Tensor, examples: Sequence[Example]) -> Tensor:
         total = scores.new_zeros(())
         for own, example in zip(scores.split([len(example.labels) for example in examples]), examples, strict=True):
-            gains = torch.from_numpy(Lists.gains(example.labels).astype(np.float32)).to(own.device)
+            gains, weights = Lists.gains(example.labels), example.weights if len(example.weights) else 1.0
             if self.config.loss == "bce":
-                total = total + F.binary_cross_entropy_with_logits(own, gains / gains.max())
+                targets, counts = own.new_tensor(gains / gains.max()), own.new_tensor(weights)
+                total = total + F.binary_cross_entropy_with_logits(own, targets, pos_weight=counts)
             else:
-                total = total + F.cross_entropy(own, gains / gains.sum())
+                total = total + F.cross_entropy(own, own.new_tensor(gains * weights / gains.sum()))
         return total

@@ -1,5 +1,6 @@
-"""`update` and `export`: a `recommend` model's items, in and out."""
+"""`update` and `export`: a model's items, in and out."""
 
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,6 @@ from sessionrank.errors import SessionRankError
 from sessionrank.tasks.model import DEFAULT_K, MAX_K
 from sessionrank.tasks.recommend.model import RecommendModel
 from sessionrank.tasks.recommend.requests import SimilarRequest
-from sessionrank.tasks.recommend.update import write_updated
 
 MAX_PAIRED_ITEMS = 500_000
 """Finding every item's neighbours takes time in the square of their number."""
@@ -31,17 +31,20 @@ def update(
 
     Returns the numbers of items `added` and `changed`, and the rows `skipped` by reason.
     """
-    folder, target = _opened(model, "update"), _new_folder(out)
+    folder, target = _opened(model, "update", "recommend", "search"), _new_folder(out)
     with as_file(items) as file:
         section = folder.manifest["data"] | {"path": str(file), "items": str(storage.reach(file))}
-        options = load_job({"data": section}, overrides).data
+        options = load_job({"task": folder.task, "data": section}, overrides).data
         assert isinstance(options, ItemOptions)
-        return write_updated(folder, options, target)
+        changes: dict[str, Any] = import_module(f"sessionrank.tasks.{folder.task}.update").write_updated(
+            folder, options, target
+        )
+        return changes
 
 
 def export(model: storage.PathLike, out: storage.PathLike, k: int = DEFAULT_K) -> Path:
     """Write `embeddings.parquet` and, unless k is 0, each item's k most similar ones as `similar.parquet`."""
-    folder, target = _opened(model, "export"), _new_folder(out)
+    folder, target = _opened(model, "export", "recommend"), _new_folder(out)
     if not 0 <= k <= MAX_K:
         raise SessionRankError(f"k must be from 0 to {MAX_K}")
     if k and folder.manifest["items"] > MAX_PAIRED_ITEMS:
@@ -59,9 +62,11 @@ def export(model: storage.PathLike, out: storage.PathLike, k: int = DEFAULT_K) -
     return target
 
 
-def _opened(model: storage.PathLike, command: str) -> ModelFolder:
-    if (folder := open_model_folder(model)).task != "recommend":
-        raise SessionRankError(f"{command} needs a recommend model, and {folder.path} is a {folder.task} model")
+def _opened(model: storage.PathLike, command: str, *tasks: str) -> ModelFolder:
+    if (folder := open_model_folder(model)).task not in tasks:
+        raise SessionRankError(
+            f"{command} needs a {' or '.join(tasks)} model, and {folder.path} is a {folder.task} model"
+        )
     return folder
 
 

@@ -29,9 +29,9 @@ def _inspected(path: PathLike, given: dict[str, Any]) -> dict[str, Any]:
     except ValidationError as error:
         raise settings.explain(error, settings.dotted_keys(SECTIONS[task]["data"], "data."), "data.") from None
     if task == "search":
-        from sessionrank.data.search.inspection import inspect_search_log
+        from sessionrank.data.search.inspection import inspect_search_log, item_table_of
 
-        return inspect_search_log(section.path, section)
+        return inspect_search_log(section.path, section) | item_table_of(section)
     if task == "rerank":
         from sessionrank.data.lists.inspection import inspect_lists
 

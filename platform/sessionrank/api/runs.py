@@ -1,10 +1,11 @@
 """`run` and `evaluate`: checking a job, finding it a folder and a Ray, and publishing its figures."""
 
+import os
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -23,9 +24,13 @@ from sessionrank.config.plugins import plugin_for, plugin_of
 from sessionrank.errors import SessionRankError
 from sessionrank.evaluation.report import REPORT, write_report
 from sessionrank.logger import Logger
-from sessionrank.runtime.session import ray_session
+from sessionrank.runtime.datasets import has_ray
+from sessionrank.runtime.session import ADDRESS, ray_session
 from sessionrank.tasks import get_task
 from sessionrank.tuning.space import SearchSpace
+
+SMALL_BYTES = 512 << 10
+"""On less input than this, starting Ray and its workers would take longer than the job."""
 
 
 def run(
@@ -51,7 +56,8 @@ def run(
         with logger.recording(folder.path, checked, get_task(checked.task).METRIC, is_finished):
             if not is_finished:
                 shared = [folder.path / "run.json", *folder.inputs.first_files]
-                with _on_ray(checked, logger, shared, logs=folder.path / "ray-logs"):
+                on_ray = _on_ray(checked, logger, shared, logs=folder.path / "ray-logs")
+                with nullcontext() if _is_small(checked, folder.inputs.files, folder.path) else on_ray:
                     from sessionrank import pipeline
 
                     metrics = pipeline.run(checked, folder, logger)
@@ -88,7 +94,8 @@ def evaluate(
         section = folder.manifest["data"] | {"path": str(storage.reach(file))}
         job = load_job({"task": folder.task, "data": section, "model": folder.manifest["model"]}, overrides)
         files = get_task(job.task)(job, scratch).input_files()["data.path"]
-        with _on_ray(job, logger, [folder.path, files[0], results or scratch], may_join=bool(results)):
+        on_ray = _on_ray(job, logger, [folder.path, files[0], results or scratch], may_join=bool(results))
+        with nullcontext() if _is_small(job, files, folder.path) else on_ray:
             from sessionrank import pipeline
 
             test = pipeline.evaluate(job, folder, scratch, results or scratch, logger)
@@ -136,6 +143,18 @@ def _with_tables(job: Any, overrides: dict[str, Any], folder: Path) -> Job:
         with as_file(table) as file:
             overrides = overrides | {key: str(kept(key, [Path(file)], folder) / Path(file).name)}
     return inheriting_job(job, overrides)
+
+
+def _is_small(job: Job, files: Iterable[storage.PathLike], folder: Path) -> bool:
+    """Whether the job is best done in this process, with no Ray. Any `RAY_ADDRESS`, even `local`, asks for one."""
+    import torch
+
+    paths, train = [storage.path_of(file) for file in files], job.train
+    wants_gpu = train.device == "gpu" or (train.device == "auto" and torch.cuda.is_available())
+    is_heavy = job.tune.is_on or train.workers not in ("auto", 1) or wants_gpu or hasattr(job.model, "encoder")
+    if has_ray() or os.environ.get(ADDRESS) or is_heavy or any(map(storage.is_remote, [folder, *paths])):
+        return False
+    return sum(path.stat().st_size for path in paths) < SMALL_BYTES
 
 
 @contextmanager

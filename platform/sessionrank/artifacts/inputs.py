@@ -17,6 +17,10 @@ class Inputs:
         """By job key."""
 
     @property
+    def files(self) -> list[storage.PathLike]:
+        return [file for files in self._files.values() for file in files]
+
+    @property
     def first_files(self) -> list[storage.PathLike]:
         return [files[0] for files in self._files.values()]
 

@@ -1,6 +1,6 @@
 """The model folder: a manifest, and the files that it lists with their checksums."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +44,18 @@ def writing_model_folder(path: Path, manifest: Mapping[str, Any]) -> Iterator[Pa
         files = {name: storage.checksum(draft / name) for name in names}
         content = {"format_version": FORMAT_VERSION, **manifest, "files": files}
         storage.write_json(draft / MANIFEST, content | {"version": storage.digest(content)})
+
+
+@contextmanager
+def writing_revision(
+    model: ModelFolder, path: Path, changes: Mapping[str, Any], without: Collection[str]
+) -> Iterator[Path]:
+    """Likewise, for a copy of a model `without` some files, and with `changes` to its manifest."""
+    kept = {key: value for key, value in model.manifest.items() if key not in ("format_version", "files", "version")}
+    with writing_model_folder(path, {**kept, **changes, "updated_from": model.version}) as draft:
+        for name in model.manifest["files"].keys() - without:
+            storage.copy_file(model.path / name, draft / name)
+        yield draft
 
 
 def is_written(path: Path) -> bool:

@@ -14,6 +14,7 @@ from sessionrank import storage
 from sessionrank.artifacts.inputs import Inputs
 from sessionrank.artifacts.model_folder import is_written
 from sessionrank.config.job import Job
+from sessionrank.config.sections import TrainConfig
 from sessionrank.config.settings import PATH_KEYS, flattened, merged, nested
 from sessionrank.errors import SessionRankError, TransientError
 from sessionrank_models.config import Config
@@ -21,11 +22,7 @@ from sessionrank_models.config import Config
 FORMAT_VERSION = 1
 _FREE_KEYS = (
     *PATH_KEYS,
-    "train.workers",
-    "train.device",
-    "train.cuda_graphs",
-    "train.checkpoint_seconds",
-    "train.wait_minutes",
+    *(f"train.{key}" for key in TrainConfig.OPERATIONAL),
     "tune.concurrent",
     "tune.trials_per_gpu",
     "tracking.mlflow",

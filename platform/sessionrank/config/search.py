@@ -4,11 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from sessionrank.config.items import ItemOptions
 from sessionrank.config.search_log import SearchLogOptions
 from sessionrank.config.sections import DataConfig, RerankConfig
 from sessionrank_models.config import Config
 
 Labels = Literal["clicks", "grades"]
+Chance = Annotated[float, Field(gt=0, le=1)]
 
 
 class Protocol(Config):
@@ -30,7 +32,15 @@ class Protocol(Config):
     """λ of RS-DCG and RS-RBP: how fast a session's earlier queries fade."""
 
 
-class SearchData(DataConfig, Protocol, SearchLogOptions):
+class SearchData(DataConfig, Protocol, ItemOptions, SearchLogOptions):
+    items: str | None = None
+    """A table with a row for each document. Logs and requests may then give a result by its id alone."""
+    text_encoder: str = Field("auto", min_length=1)
+    """The sentence encoder that compares candidates with the session: a name on the hub, a folder, or `none`. `auto`
+    goes by the alphabet as for `recommend`, and is `none` unless `model.encoder` is a name on the hub."""
+    propensities: Literal["auto", "none"] | Annotated[tuple[Chance, ...], Field(min_length=1, max_length=1000)] = "auto"
+    """The chance that a result is looked at, for each rank from the top, such as `[1, 0.6, 0.4]`. A click counts one
+    over that. `auto` estimates it from the training part, and `none` takes clicks as they are."""
     split: Literal["auto", "time", "topic", "given"] = "auto"
     """Hold back the latest sessions, or whole topics. `auto` is by topic if every session has one.
 
@@ -46,6 +56,12 @@ class SearchData(DataConfig, Protocol, SearchLogOptions):
 
 
 class SearchRerank(RerankConfig):
+    depth: int = Field(5, ge=1, le=500)
+    """The untrained encoder reads so many of the best candidates by a cheap score, and the network twice as many."""
+    history: bool = True
+    """Off, the second stage reads nothing of the session before the query, which shows what that adds."""
+    memory: bool = True
+    """Whether it reads how often the query led to each document in earlier sessions."""
     position: bool = False
     """Make the given order of the candidates a feature. Clicks follow that order, so it flatters the figures."""
     ridge_factors: tuple[Annotated[float, Field(gt=0)], ...] = Field((2, 8), min_length=1)

@@ -1,7 +1,11 @@
 """How to read a search log."""
 
+from pydantic import Field
+
 from sessionrank.config.click_log import TableOptions
 from sessionrank_models.config import Config
+
+MAX_FEATURES = 100
 
 
 class ImpressionColumns(Config):
@@ -31,6 +35,8 @@ class ImpressionColumns(Config):
     """When the query was made."""
     topic: str | None = None
     """A group of sessions that must not be split, such as the task that they were given."""
+    features: list[str] = Field(default=[], max_length=MAX_FEATURES)
+    """Columns of numbers that the second stage reads, such as the engine's score or a price."""
 
 
 class SearchLogOptions(TableOptions):

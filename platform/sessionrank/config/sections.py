@@ -1,7 +1,7 @@
 """The sections of a job that all tasks share."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -38,12 +38,16 @@ class DataConfig(Config):
 
 
 class TrainConfig(Config):
+    OPERATIONAL: ClassVar[tuple[str, ...]] = ("workers", "device", "cuda_graphs", "checkpoint_seconds", "wait_minutes")
+    """The keys that say how a job runs, and not what it learns."""
+
     workers: Count | Literal["auto"] = "auto"
     """DDP workers, which share each batch. `auto` is one for each GPU or, without any, for each 8 cores."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
     """`auto` trains on GPUs if the machine has any, or the cluster may start any. `gpu` never trains without one."""
-    epochs: Count | Literal["auto"] = "auto"
-    """The most passes over the training data. `auto` is 5 for `recommend` (2 on new days), 3 for BERT and else 10."""
+    epochs: Annotated[int, Field(ge=0)] | Literal["auto"] = "auto"
+    """The most passes over the training data. `auto` is 5 for `recommend` (2 on new days), 3 for BERT and else 10.
+    With 0, `coca` or `hba` stays the cross-encoder that it starts as, and only the second stage learns."""
     batch_size: Count | Literal["auto"] = "auto"
     """Examples in a step, over all workers. `auto` grows with the log: 64 to 1,024 clicks, or 8 to 64 queries."""
     learning_rate: Annotated[float, Field(gt=0, le=10)] | Literal["auto"] = "auto"

@@ -4,6 +4,7 @@ The driver sees a bounded sample of the sessions' start times, and a line for ea
 cross each shuffle in parcels, a few for each block, since Ray Data sorts whatever it groups.
 """
 
+import os
 import pickle
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,13 +13,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, pairwise
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import ray.data
 
 from sessionrank import storage
 from sessionrank.data.cleaning import Cleaner, Tally
@@ -40,8 +40,7 @@ from sessionrank.data.parts import (
 from sessionrank.data.prepared import ClickShard
 from sessionrank.data.vocabulary import Vocabulary
 from sessionrank.errors import user_error
-from sessionrank.runtime import datasets
-from sessionrank.runtime.resources import cpus
+from sessionrank.runtime.datasets import Pieces, Tables, cpus
 from sessionrank_models.arrays import Array, offsets_of
 
 BUCKET_BYTES = 32 << 20
@@ -66,19 +65,19 @@ _LZ4 = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 
 @dataclass(frozen=True)
 class Sessions:
-    parcels: ray.data.Dataset
+    parcels: Tables
     """A log's sessions."""
     outline: Outline
     tally: Tally
     buckets: int
 
 
-def bucket_count(files: Iterable[storage.PathLike], packing: int = 1) -> int:
-    return max(cpus(), _unpacked_bytes(files, packing) // BUCKET_BYTES)
+def stored_sizes(files: Iterable[storage.PathLike]) -> dict[str, int]:
+    return {path: storage.path_of(path).stat().st_size for path in {os.fspath(file) for file in files}}
 
 
-def _unpacked_bytes(files: Iterable[storage.PathLike], packing: int) -> int:
-    return packing * sum(storage.path_of(file).stat().st_size for file in files)
+def bucket_count(unpacked_bytes: int) -> int:
+    return max(cpus(), unpacked_bytes // BUCKET_BYTES)
 
 
 def with_buckets(rows: pa.Table, buckets: int) -> pa.Table:
@@ -90,10 +89,10 @@ def with_buckets(rows: pa.Table, buckets: int) -> pa.Table:
 
 def read_sessions(log: Log, every_type: bool, typed: bool) -> Sessions:
     """`every_type` is whether the log must have all of `data.events`, and `typed` whether types are kept."""
-    packed = log.format == "parquet" or log.files[0].source.file.is_packed()
-    buckets = bucket_count({file.path for file in log.files}, PACKING if packed else 1)
-    counts = (_unpacked_bytes([file.path], PACKING if packed else 1) // PIECE_BYTES for file in log.files)
-    pieces = [piece for file, count in zip(log.files, counts, strict=True) for piece in file.pieces(count)]
+    packing = PACKING if log.format == "parquet" or log.files[0].source.file.is_packed() else 1
+    sizes = stored_sizes(file.path for file in log.files)
+    buckets = bucket_count(packing * sum(sizes.values()))
+    pieces = [piece for file in log.files for piece in file.pieces(packing * sizes[file.path] // PIECE_BYTES)]
     try:
         events = _read_files(pieces, buckets)
     except Exception as error:
@@ -104,7 +103,7 @@ def read_sessions(log: Log, every_type: bool, typed: bool) -> Sessions:
     tally.check_events(log, every_type)
     every = -(-tally.events // (5 * SAMPLED_SESSIONS))
     build = partial(_build_sessions, cleaner=Cleaner.of(log, tally, typed), every=every)
-    parcels = datasets.map_groups(events, "key", build).materialize()
+    parcels = events.map_groups("key", build).materialize()
     built = list(_counts(parcels))
     tally.leave_out(sum((left_out for left_out, _, _ in built), Counter()))
     tally.check_loss(log)
@@ -117,12 +116,8 @@ def read_sessions(log: Log, every_type: bool, typed: bool) -> Sessions:
 def with_history(logs: Sequence[Sessions]) -> Sessions:
     """The last log's sessions, each with its user's earlier clicks from all the logs."""
     buckets = HISTORY_BUCKETS * sum(log.buckets for log in logs)
-    first, *others = (
-        log.parcels.map_batches(partial(_by_user, log=at, buckets=buckets), batch_size=None, batch_format="pyarrow")
-        for at, log in enumerate(logs)
-    )
-    by_user = first.union(*others) if others else first
-    parcels = datasets.map_groups(by_user, "key", partial(_add_earlier, log=len(logs) - 1))
+    first, *others = (log.parcels.flat_map(partial(_by_user, log=at, buckets=buckets)) for at, log in enumerate(logs))
+    parcels = first.union(others).map_groups("key", partial(_add_earlier, log=len(logs) - 1))
     return replace(logs[-1], parcels=parcels.materialize())
 
 
@@ -144,9 +139,9 @@ def write_shards(
             plan.append([(part, f"{part.name}-{number:05}") for part in sharing])
             firsts.append(first)
     assign = partial(_assign, firsts=sessions.outline.keys[firsts[1:]])
-    assigned = sessions.parcels.map_batches(assign, batch_size=None, batch_format="pyarrow")
-    shards = datasets.map_groups(assigned, "key", partial(_write_shard, plan=plan, folder=folder, timed=timed))
-    rows = sorted(shards.iter_rows(), key=lambda row: row["key"])
+    write = partial(_write_shard, plan=plan, folder=folder, timed=timed)
+    shards = sessions.parcels.flat_map(assign).map_groups("key", write)
+    rows = sorted(pa.concat_tables(shards).to_pylist(), key=lambda row: row["key"])
     written = [each for row in rows for each in pickle.loads(row["counts"])]
     return [shard for shard, _ in written if shard], sum((left_out for _, left_out in written), Counter())
 
@@ -172,15 +167,13 @@ def _rows(parcels: pa.Table) -> list[pa.Table]:
     return [pa.ipc.open_stream(data).read_all() for rows in parcels["rows"] if len(data := rows.as_buffer())]
 
 
-def _counts(parcels: ray.data.Dataset) -> Iterator[Any]:
-    for batch in parcels.select_columns(["counts"]).iter_batches(batch_size=None, batch_format="pyarrow"):
-        yield from map(pickle.loads, pa.table(batch)["counts"].drop_null().to_pylist())
+def _counts(parcels: Tables) -> Iterator[Any]:
+    for batch in parcels.select(["counts"]):
+        yield from map(pickle.loads, batch["counts"].drop_null().to_pylist())
 
 
-def _read_files(files: Sequence[LogFile], buckets: int) -> ray.data.Dataset:
-    pieces = datasets.Pieces.of(files)
-    pieces.dataset.context.target_max_block_size = BLOCK_BYTES
-    return cast(ray.data.Dataset, pieces.tables(partial(_read_file, buckets=buckets)).materialize())
+def _read_files(files: Sequence[LogFile], buckets: int) -> Tables:
+    return Pieces.of(files, BLOCK_BYTES).tables(partial(_read_file, buckets=buckets)).materialize()
 
 
 def _read_file(file: LogFile, buckets: int) -> Iterator[pa.Table]:

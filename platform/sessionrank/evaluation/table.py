@@ -31,6 +31,7 @@ def metrics_text(metrics: Mapping[str, Any]) -> str:
     return (
         "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
         + f"`final` is {metrics['served']}.{tested}"
+        + "".join(f"\n{sentence}" for sentence in metrics.get("why", ()))
     )
 
 

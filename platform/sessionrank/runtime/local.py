@@ -82,8 +82,7 @@ def private_ray(settings: Settings) -> Iterator[Path]:
         with environment(_private_home(folder)):
             ray_internals.start_in(
                 folder,
-                # Ray reads a container's quota, but not the cores that `taskset` or Slurm confine a process to.
-                num_cpus=min(ray_internals.container_cpus(), os.process_cpu_count() or 1),
+                num_cpus=ray_internals.usable_cpus(),
                 object_store_memory=object_store_bytes(ray_internals.available_memory()),
                 include_dashboard=False,
                 log_to_driver=False,

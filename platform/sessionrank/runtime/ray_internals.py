@@ -1,5 +1,6 @@
 """Every private name of Ray that sessionrank uses. tests/runtime/test_ray_internals.py fails when one changes."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -40,8 +41,9 @@ def logs_folder() -> Path:
     return Path(_node().get_logs_dir_path())
 
 
-def container_cpus() -> int:
-    return int(utils.get_num_cpus())
+def usable_cpus() -> int:
+    """Ray reads a container's quota, but not the cores that `taskset` or Slurm confine a process to."""
+    return min(int(utils.get_num_cpus()), os.process_cpu_count() or 1)
 
 
 def available_memory() -> int:

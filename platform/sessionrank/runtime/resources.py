@@ -60,7 +60,9 @@ class Capacity:
 
     @classmethod
     def of_cluster(cls) -> "Capacity":
-        """As the driver sees it."""
+        """As the driver sees it. Without a Ray, this machine's CPUs."""
+        if not ray.is_initialized():
+            return cls([Node(ray_internals.usable_cpus(), 0, ray_internals.available_memory())], True, True)
         live = live_nodes()
         if ray_internals.started_by_this_process():
             return cls(live, True, len(live) == 1)
@@ -123,10 +125,6 @@ def live_nodes(resource: str = "") -> list[Node]:
     """Those that run now, or those among them that have a resource."""
     every = (node["Resources"] for node in ray.nodes() if node["Alive"])
     return [Node.of(resources) for resources in every if not resource or resource in resources]
-
-
-def cpus() -> int:
-    return max(int(ray.cluster_resources().get("CPU", 1)), 1)
 
 
 def widest(workers: int, gpu: bool, nodes: Sequence[Node]) -> Placement:

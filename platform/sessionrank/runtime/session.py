@@ -3,7 +3,6 @@
 import os
 import signal
 import socket
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
@@ -16,6 +15,7 @@ from sessionrank import storage
 from sessionrank.config import plugins
 from sessionrank.errors import SessionRankError, TransientError, user_error
 from sessionrank.logger import Logger
+from sessionrank.runtime.datasets import has_ray
 from sessionrank.runtime.local import SPEED_SETTINGS, Settings, private_ray, silenced
 
 ADDRESS = "RAY_ADDRESS"
@@ -32,7 +32,7 @@ def ray_session(
     """
     with ExitStack() as stack:
         private, stage = None, (logger or Logger(quiet=True)).stage
-        if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():
+        if not has_ray():
             if may_join and (address := os.environ.get(ADDRESS, "local")) not in ("local", ""):
                 with stage("Joining the cluster"):
                     stack.enter_context(joined(address))

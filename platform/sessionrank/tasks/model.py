@@ -12,7 +12,6 @@ from sessionrank import storage
 from sessionrank.artifacts.model_folder import ModelFolder, open_model_folder
 from sessionrank.errors import SessionRankError, first_fault
 from sessionrank.tasks import model_type
-from sessionrank_models.arrays import Array
 
 DEFAULT_K = 20
 MAX_K = 1000
@@ -95,11 +94,6 @@ class Model[R: Request](ABC):
     @abstractmethod
     def warm_up(self) -> None:
         """Pay now for what the first request would otherwise wait for."""
-
-    def _ordered(self, request: Request, ids: Sequence[str], scores: Array) -> Reply:
-        """The reply to a request that brings its own candidates. Ties keep their order."""
-        order = np.argsort(-scores, kind="stable")[: request.k]
-        return self._reply(request, [ids[at] for at in order], scores[order].tolist())
 
     def _reply(self, request: Request, items: list[str], scores: list[float]) -> Reply:
         reply: Reply = {"items": items, "scores": scores, "model": self.name, "version": self.version}

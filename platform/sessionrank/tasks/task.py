@@ -53,6 +53,8 @@ class Task(ABC):
     BASELINE: ClassVar[str]
     CUTOFFS: ClassVar[tuple[int, ...]] = graded.CUTOFFS
     RANKER: ClassVar[type[Ranker]]
+    SURE_LEAD: ClassVar[float] = 1
+    """By how many standard errors another system must lead the two stages on validation, to be served."""
     UNIT: ClassVar[str] = "sessions"
     READING: ClassVar[str] = "Building sessions"
     REFRESHES: ClassVar[bool] = False
@@ -160,7 +162,7 @@ class Task(ABC):
     @abstractmethod
     def fit_elm(self, ranker: Any, split: Split, update: Update) -> Fitted: ...
 
-    def pooled_elm(self, folds: Sequence[Fitted]) -> Elm | None:
+    def pooled_elm(self, ranker: Any, folds: Sequence[Fitted]) -> Elm | None:
         """One ELM on all folds' validation lists, each scored by a first stage that had not learnt from it."""
         raise NotImplementedError
 
@@ -178,6 +180,10 @@ class Task(ABC):
 
         For a test, each example's figures go to `results`.
         """
+
+    def remarks(self, ranker: Any, validation: Mapping[str, Any] | None, training: Mapping[str, Any]) -> list[str]:
+        """What else a user should know of the model that is served."""
+        return []
 
     @abstractmethod
     def reading_keys(self) -> set[str]:

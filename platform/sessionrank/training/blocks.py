@@ -31,9 +31,9 @@ def fit_on_pieces[Piece](
     pieces: Sequence[Piece], make_lists: Callable[[Piece], Iterable[Lists]], config: ElmConfig, seed: int
 ) -> Elm | None:
     """An ELM on the blocks that Ray Data makes of the pieces. None if it makes none."""
-    if not pieces or not (lists := Pieces.of(pieces).flat_map(make_lists).materialize()).count():
+    if not pieces or not (lists := Pieces.of(pieces).flat_map(make_lists).materialize()).rows.count():
         return None
-    return fit_elm(InMemory(list(lists)) if lists.stored_bytes() < LOCAL_BYTES else RayBlocks(lists), config, seed)
+    return fit_elm(InMemory(list(lists)) if lists.rows.stored_bytes() < LOCAL_BYTES else RayBlocks(lists), config, seed)
 
 
 def blocks_in(lists: Lists) -> Blocks:

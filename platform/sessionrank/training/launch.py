@@ -1,4 +1,4 @@
-"""Running the loop's phases: as one Ray task, on a group of Ray Train workers, or in a trial's own process."""
+"""Running the loop's phases: as one Ray task, on a group of Ray Train workers, or in this very process."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -13,6 +13,7 @@ from sessionrank.config.sections import TrainConfig
 from sessionrank.errors import SessionRankError, TransientError
 from sessionrank.logger import Logger, Status
 from sessionrank.runtime import workers
+from sessionrank.runtime.datasets import has_ray
 from sessionrank.runtime.resources import Capacity, Placement
 from sessionrank.runtime.trial import TRIAL
 from sessionrank.runtime.waiting import NodeWait
@@ -94,7 +95,7 @@ def train(
                 if trial:
                     trial.report(status.curve)
 
-            if trial and placement.workers == 1:
+            if placement.workers == 1 and (trial or not has_ray()):
                 work.run(report)
             else:
                 _on_workers(work, capacity, logger, report)

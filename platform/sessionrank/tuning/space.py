@@ -7,18 +7,11 @@ from typing import Any
 
 from sessionrank.config import settings
 from sessionrank.config.job import Job, load_job
+from sessionrank.config.sections import TrainConfig
 from sessionrank.config.tune import MAX_TRIALS, Range
 from sessionrank.errors import SessionRankError
 
-FIXED_KEYS = (
-    "train.workers",
-    "train.device",
-    "train.init_from",
-    "train.refresh",
-    "train.checkpoint_seconds",
-    "train.wait_minutes",
-    "rerank.name",
-)
+FIXED_KEYS = (*(f"train.{key}" for key in (*TrainConfig.OPERATIONAL, "init_from", "refresh")), "rerank.name")
 """Tuning cannot choose these. Every run judges for itself whether its ELM helps."""
 Point = dict[str, Any]
 """A value for each tuned key."""

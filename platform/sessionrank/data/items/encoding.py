@@ -15,6 +15,7 @@ from sessionrank import storage
 from sessionrank.data.items.roles import Role
 from sessionrank.data.items.table import ItemTable, Layout, comparable
 from sessionrank.data.logs.columns import named
+from sessionrank.data.pretrained import sentence_encoder_for
 from sessionrank.data.tables.cells import as_text, mask
 from sessionrank.data.tables.nesting import is_list
 from sessionrank.errors import SessionRankError
@@ -228,7 +229,7 @@ def _text_vectors(
         vectors[same], texts = earlier.text[places.filter(same).to_numpy()], pc.if_else(same, None, texts)
     if not len((texts := texts.dictionary_encode()).dictionary):
         return encoding, vectors
-    encoder = encoder if encoder != "auto" else encoding.encoder or text.encoder_for(texts.dictionary)
+    encoder = encoder if encoder != "auto" else encoding.encoder or sentence_encoder_for(texts.dictionary)
     blocks, sample = text.embedded(texts.dictionary, encoder, scratch), list[Array]()
     if projection is None:
         while sum(map(len, sample)) < 20_000 and (block := next(blocks, None)) is not None:

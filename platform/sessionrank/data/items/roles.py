@@ -19,7 +19,7 @@ _CHANGING = (
     "|bestsellers?|ratings?|reviews?|votes?|likes|count|revenue|active|status|discontinued"
 )
 _IDS = "ean|gtin|upc|isbn|barcode|mpn|index|unnamed|row|position|url|link|handle|slug"
-_TEXT = "title|name|description|desc|summary|overview|headline|text|body"
+_TEXT = "title|name|description|desc|summary|overview|headline|text|body|snippet|content|abstract|passage"
 _CATEGORY = "\\w*id|code|\\w*categor\\w+|cat|brand|vendor|seller|shop|type|group|class|department|genres?|tags?|colou?r"
 _AMOUNT = "price|cost|amount|weight|size|length|width|height|year|age|duration|volume"
 

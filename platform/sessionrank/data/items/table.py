@@ -24,8 +24,8 @@ from sessionrank.errors import SessionRankError
 from sessionrank_models.offsets import Array, offsets_of
 
 MAX_ITEMS, MAX_COLUMNS = 20_000_000, 500
-_ID_NAMES = f"{USUAL_NAMES['item']} id stockcode variantid"
-_HEADER_NAMES = f"{_ID_NAMES} title name description category categoryid brand price tags genres"
+_ID_NAMES = f"{USUAL_NAMES['item']} id stockcode variantid docid documentid docno"
+_HEADER_NAMES = f"{_ID_NAMES} title name description text snippet body category categoryid brand price tags genres"
 TRUTHS = dict.fromkeys(("true", "yes", "t", "y"), True) | dict.fromkeys(("false", "no", "f", "n"), False)
 _TOTAL = r"(?i)(grand )?totals?:?|sum|summe|gesamt"
 _MISSING = pa.array(sorted({*NO_ITEM} - {"-1", "-1.0"}))

@@ -1,8 +1,6 @@
 """Embedding the items' text, once, with a pretrained sentence encoder."""
 
-import json
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,8 +17,6 @@ from sessionrank.runtime.datasets import Pieces
 from sessionrank_models.arrays import Array
 from sessionrank_models.devices import mixed_precision
 
-LATIN = "sentence-transformers/all-MiniLM-L6-v2"
-MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 MAX_TOKENS, MAX_CHARACTERS = 128, 1000
 BATCH_TOKENS = 2048
 PIECE_TEXTS = 2000, 20_000
@@ -33,11 +29,6 @@ def joined_text(columns: pa.Table) -> pa.Array:
     text = pc.binary_join_element_wise(*(pc.fill_null(part, "") for part in parts), " ")
     text = pc.utf8_trim_whitespace(pc.replace_substring_regex(text, r"(</?[a-zA-Z][^<>]*>|\s)+", " "))
     return pc.if_else(pc.equal(text, ""), None, pc.utf8_slice_codeunits(text, 0, MAX_CHARACTERS)).combine_chunks()
-
-
-def encoder_for(texts: pa.Array) -> str:
-    letters, latin = (pc.sum(pc.count_substring_regex(texts[:5000], kind)).as_py() for kind in (r"\pL", r"\p{Latin}"))
-    return LATIN if latin >= 0.95 * letters else MULTILINGUAL
 
 
 def embedded(texts: pa.Array, encoder: str, scratch: Path | None) -> Iterator[Array]:
@@ -60,14 +51,10 @@ def _loaded(name: str) -> tuple[Any, Any]:
         model, found = transformers.AutoModel.from_pretrained(
             source, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
         )
-        if any("pooler" not in key for key in found["missing_keys"]) or model.config.is_encoder_decoder:
-            raise ValueError("it is no sentence encoder, or its weights are incomplete")
-        if len(tokenizer) <= len(tokenizer.all_special_ids):
-            raise ValueError("it has no tokenizer")
-        model.config.pools_first = getattr(model.config, "pools_first", False)
-        with suppress(OSError):  # sentence-transformers' note on how the model was trained; the usual way is a mean
-            pooling = Path(transformers.utils.cached_file(source, "1_Pooling/config.json"))
-            model.config.pools_first = bool(json.loads(pooling.read_bytes()).get("pooling_mode_cls_token"))
+        if model.config.is_encoder_decoder:
+            raise ValueError("it is no sentence encoder")
+        pretrained.require_whole(tokenizer, found["missing_keys"])
+        model.config.pools_first = getattr(model.config, "pools_first", False) or pretrained.pools_first(source)
     return tokenizer, model
 
 

@@ -37,6 +37,7 @@ USUAL_NAMES = {
 }
 _NUMBERS = ("clicked", "grade", "rank", "turn")
 _YES_NO = {"yes": "1", "y": "1", "t": "1", "no": "0", "n": "0", "f": "0"}
+_FEATURE = "features."
 SCHEMA = pa.schema(
     {role: pa.float64() if role in _NUMBERS else pa.string() for role in USUAL_NAMES}
     | {"time": pa.int64(), "row": pa.int64()}
@@ -45,28 +46,29 @@ SCHEMA = pa.schema(
 
 def open_impressions(file: File, columns: ImpressionColumns) -> tuple[Source, dict[str, str]]:
     """The table, and the column of each role that it has."""
-    given = columns.model_dump(exclude_none=True)
+    given = columns.model_dump(exclude_none=True, exclude={"features"})
     source = open_rows(file, [*" ".join(USUAL_NAMES.values()).split(), *given.values()])
     roles = {role: source.column(role, name) for role, name in given.items()}
+    roles |= {_FEATURE + name: source.column("features", name) for name in columns.features}
     free = {plain_name(name) for name in source.names if name not in roles.values()}
     for role, names in USUAL_NAMES.items():
         if role not in roles and (name := next((name for name in names.split() if name in free), None)):
             roles[role] = source.column(role, name)
-    for choices in (["session"], ["query"], ["id"], ["title", "text"]):
-        if not roles.keys() & choices:
-            raise SessionRankError(f"{file}: set data.columns.{choices[0]} to one of {show_all(source.names)}")
+    for role in ("session", "query", "id"):
+        if role not in roles:
+            raise SessionRankError(f"{file}: set data.columns.{role} to one of {show_all(source.names)}")
     return source, roles
 
 
 def read_impressions(file: File, options: SearchLogOptions, first_row: int) -> Iterator[pa.Table]:
-    """Tables of `SCHEMA`. Rows are numbered from `first_row`, which keeps the order of several files."""
+    """Tables of `SCHEMA` and the features. Rows are numbered from `first_row`, to keep the order of files."""
     source, roles = open_impressions(file, options.columns)
     clock = None
     for block in (block for block in filled_blocks(source, [*{*roles.values()}]) if len(block.lines)):
         lines, columns = block.lines, {"row": pa.array(first_row + block.lines)}
         for role, name in roles.items():
             values, is_id = block.columns[name], role in ("session", "id")
-            if role in _NUMBERS:
+            if role in _NUMBERS or role.startswith(_FEATURE):
                 numbers = to_numbers(_as_digits(values), lines, str(file), repr(name))
                 columns[role] = pa.array(numbers, from_pandas=True)
                 continue
@@ -79,7 +81,8 @@ def read_impressions(file: File, options: SearchLogOptions, first_row: int) -> I
                 columns[role] = pc.if_else(pc.is_in(text, pa.array(absent)), "", text)
         if (at := pc.index(columns["session"], "").as_py()) >= 0:
             raise SessionRankError(f"{file}, row {lines[at]}: {roles['session']!r} is empty, or a placeholder")
-        yield pa.table([columns.get(f.name, pa.nulls(len(lines), f.type)) for f in SCHEMA], schema=SCHEMA)
+        schema = pa.schema([*SCHEMA, *((role, pa.float64()) for role in roles if role.startswith(_FEATURE))])
+        yield pa.table([columns.get(f.name, pa.nulls(len(lines), f.type)) for f in schema], schema=schema)
 
 
 def sessions_of(impressions: pa.Table, path: str) -> Iterator[tuple[int, Session]]:
@@ -114,9 +117,14 @@ def _searches(rows: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
 
 def _query(rows: list[dict[str, Any]]) -> Any:
     first, ranked = rows[0], sorted(rows, key=lambda row: np.inf if row["rank"] is None else row["rank"])
-    results = [row | {"clicked": None if row["clicked"] is None else row["clicked"] > 0} for row in ranked if row["id"]]
+    results = [_result(row) for row in ranked if row["id"]]
     time = None if first["time"] is None else np.datetime64(first["time"] // 1000, "us").item()
     return {"query": first["query"], "id": first["query_id"] or None, "time": time, "results": results}
+
+
+def _result(row: dict[str, Any]) -> dict[str, Any]:
+    features = {name.removeprefix(_FEATURE): value for name, value in row.items() if name.startswith(_FEATURE)}
+    return row | {"clicked": None if row["clicked"] is None else row["clicked"] > 0, "features": features}
 
 
 def _as_digits(values: pa.Array) -> pa.Array:

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from sessionrank.config.items import ItemOptions
 from sessionrank.config.search_log import SearchLogOptions
 from sessionrank.data.search.files import FLAT, plan_search_log
 from sessionrank.data.search.impressions import open_impressions
@@ -49,3 +50,11 @@ def inspect_search_log(path: str, options: SearchLogOptions) -> dict[str, Any]:
         "qrels": {"files": len(log.qrels), "by": by} if log.qrels else None,
         "preview": preview,
     }
+
+
+def item_table_of(options: ItemOptions) -> dict[str, Any]:
+    if not options.items:
+        return {}
+    from sessionrank.data.items.table import read_items
+
+    return {"item_table": read_items(options).summary}

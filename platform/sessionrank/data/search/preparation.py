@@ -12,21 +12,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import ray.data
 
 from sessionrank import storage
 from sessionrank.config.search import SearchData
+from sessionrank.data.items.table import read_items
 from sessionrank.data.search import splitting
+from sessionrank.data.search.documents import Documents
 from sessionrank.data.search.files import FLAT, SearchLog, plan_search_log
 from sessionrank.data.search.impressions import sessions_of
 from sessionrank.data.search.prepared import PreparedSearches, write_statistics
 from sessionrank.data.search.qrels import KEYS, Qrels, read_qrels
 from sessionrank.data.search.records import Session
-from sessionrank.data.splitting import bucket_count, with_buckets
+from sessionrank.data.splitting import bucket_count, stored_sizes, with_buckets
 from sessionrank.errors import SessionRankError
-from sessionrank.runtime import datasets
+from sessionrank.runtime.datasets import Pieces, Tables
 from sessionrank_models.arrays import Array
-from sessionrank_models.search.cases import Document
 from sessionrank_models.search.terms import Statistics
 
 SHARD_QUERIES = 1000
@@ -39,17 +39,18 @@ _SCHEMA = pa.schema(
 @dataclass(frozen=True)
 class _Read:
     log: SearchLog
-    dataset: ray.data.Dataset
+    dataset: Tables
     outline: splitting.Outline
     qrels: Qrels
     qrels_by: str | None
     skipped: Counter[str]
 
 
-def prepare_test(data: SearchData, folder: Path) -> PreparedSearches:
-    """All of `data.path` as a test part."""
+def prepare_test(data: SearchData, folder: Path, model: Path | None = None) -> PreparedSearches:
+    """All of `data.path` as a test part. Results that are given by id get their text from the `model`."""
     read = {"test": _read(data.path, data)}
-    _write(read, {"test": np.full(len(read["test"].outline.rows), "test")}, _by_topic(data, read["test"]), {}, folder)
+    parts = {"test": np.full(len(read["test"].outline.rows), "test")}
+    _write(read, parts, _by_topic(data, read["test"]), {}, folder, model, {})
     return PreparedSearches(folder)
 
 
@@ -71,7 +72,11 @@ def prepare(data: SearchData, folder: Path) -> None:
         parts["train"] = splitting.held_back(unit, main.queries, wanted, too_few)
         if not by_topic:
             until = _ends({"train": read["train"]} if data.split == "given" else read, parts)
-    _write(read, parts, by_topic, until, folder)
+    notes = {}
+    if data.items:
+        Documents.of(table := read_items(data)).write(folder)
+        notes["item_table"] = table.summary
+    _write(read, parts, by_topic, until, folder, folder, notes)
 
 
 def _ends(read: Mapping[str, _Read], parts: Mapping[str, Array]) -> dict[str, float]:
@@ -101,17 +106,17 @@ def _by_topic(data: SearchData, read: _Read) -> bool:
 
 def _read(path: str, data: SearchData) -> _Read:
     log = plan_search_log(path, data)
-    qrels, files = read_qrels(log.qrels), datasets.Pieces.of(range(len(log.files)))
+    qrels, files = read_qrels(log.qrels), Pieces.of(range(len(log.files)))
     if log.format == FLAT:
-        buckets = bucket_count(log.files)
+        buckets = bucket_count(sum(stored_sizes(log.files).values()))
         dataset = files.tables(lambda number: (with_buckets(rows, buckets) for rows in log.impressions(number)))
         if (dataset := dataset.materialize()).count():
-            dataset = datasets.map_groups(dataset, "bucket", lambda rows: _table(sessions_of(rows, path), qrels))
+            dataset = dataset.map_groups("bucket", lambda rows: _table(sessions_of(rows, path), qrels))
     else:
         dataset = files.tables(lambda number: _tables(log.sessions_in(number), qrels))
     if not (dataset := dataset.materialize()).count():
         raise SessionRankError(f"{path} holds no search session")
-    lines = pa.concat_tables(dataset.drop_columns(["json"]).iter_batches(batch_size=None, batch_format="pyarrow"))
+    lines = pa.concat_tables(dataset.select(_SCHEMA.names[:-1]))
     if 0 < lines["start"].null_count < len(lines):
         raise SessionRankError(f"{path}: {lines['start'].null_count:,} sessions have no time, and the others have one")
     lines = lines.sort_by([("start", "ascending"), ("row", "ascending")])
@@ -148,8 +153,9 @@ def _table(sessions: Iterable[tuple[int, Session]], qrels: Qrels) -> pa.Table:
 
 
 def _write(
-    read: Mapping[str, _Read], parts: Mapping[str, Array], by_topic: bool, until: Mapping[str, float], folder: Path
-) -> None:
+    read: Mapping[str, _Read], parts: Mapping[str, Array], by_topic: bool, until: Mapping[str, float], folder: Path,
+    documents: Path | None, notes: Mapping[str, Any],
+) -> None:  # fmt: skip
     """`parts` names the part of each session of each log. A part's queries after its `until` are dropped."""
     shards: list[dict[str, Any]] = []
     for name, log in read.items():
@@ -162,22 +168,29 @@ def _write(
             plan += [part] * (places[-1] + 1)
         assign = partial(_assign, rows=log.outline.rows[order], numbers=numbers[order])
         write = partial(
-            _write_shard, plan=plan, qrels=log.qrels, by=log.qrels_by, by_topic=by_topic, until=until, folder=folder
-        )
-        assigned = log.dataset.map_batches(assign, batch_size=None, batch_format="pyarrow")
-        written = [json.loads(row["summary"]) for row in datasets.map_groups(assigned, "shard", write).iter_rows()]
+            _write_shard, plan=plan, qrels=log.qrels, by=log.qrels_by, by_topic=by_topic, until=until, folder=folder,
+            documents=documents,
+        )  # fmt: skip
+        summaries = pa.concat_tables(log.dataset.flat_map(assign).map_groups("shard", write))["summary"]
+        written = list(map(json.loads, summaries.to_pylist()))
+        blank, results = (sum(shard[key] for shard in written) for key in ("blank", "results"))
+        if 2 * blank > results:
+            raise SessionRankError(
+                f"{log.log.path}: {blank:,} of its {results:,} results have no title, text or features, so they would "
+                "all tie; give data.items a table that has their ids, or set data.columns.title"
+            )
         shards += sorted(written, key=lambda shard: shard["path"])
     logs = {
         name: {"format": log.log.format, "qrels_by": log.qrels_by, "skipped": dict(log.skipped)}
         for name, log in read.items()
     }
     storage.write_json(
-        folder / "summary.json", {"logs": logs, "split": "topic" if by_topic else "time", "shards": shards}
+        folder / "summary.json", {"logs": logs, "split": "topic" if by_topic else "time", "shards": shards, **notes}
     )
 
 
-def _assign(sessions: pa.Table, rows: Array, numbers: Array) -> pa.Table:
-    return sessions.append_column("shard", pa.array(numbers[np.searchsorted(rows, sessions["row"].to_numpy())]))
+def _assign(sessions: pa.Table, rows: Array, numbers: Array) -> Iterator[pa.Table]:
+    yield sessions.append_column("shard", pa.array(numbers[np.searchsorted(rows, sessions["row"].to_numpy())]))
 
 
 def _write_shard(
@@ -188,6 +201,7 @@ def _write_shard(
     by_topic: bool,
     until: Mapping[str, float],
     folder: Path,
+    documents: Path | None,
 ) -> pa.Table:
     number, table = table["shard"][0].as_py(), table.sort_by([("start", "ascending"), ("row", "ascending")])
     part, sessions = plan[number], [Session.model_validate_json(text) for text in table["json"].to_pylist()]
@@ -199,25 +213,36 @@ def _write_shard(
         ]
         if by:
             qrels.apply(session, by)
+    queries, table_of_documents = (
+        [query for session in sessions for query in session.queries],
+        Documents.read(documents),
+    )
+    results = [result for query in queries for result in query.results]
+    for result in results if len(table_of_documents) else ():
+        filled = table_of_documents.filled(result.document())
+        result.title, result.text, result.features = filled.title, filled.text, dict(filled.features)
     columns = {
         "group": [
             (by_topic and s.topic) or f"#{row}" for s, row in zip(sessions, table["row"].to_pylist(), strict=True)
         ],
+        "moment": pc.coalesce(table["start"], table["row"].cast(pa.float64(), safe=False)),
         "digest": np.array([int(digest, 16) for digest in digests], np.uint64),
         "session": pa.array(
             [session.model_dump_json(exclude_defaults=True) for session in sessions], pa.large_string()
         ),
     }
     storage.write_table(path, pa.table(columns))
-    queries = [query for session in sessions for query in session.queries]
-    documents = (Document(r.id, r.title, r.text) for query in queries for r in query.results)
-    write_statistics(path.with_suffix(".terms.arrow"), Statistics.of(documents, (query.query for query in queries)))
+    shown = [result.document() for result in results]
+    write_statistics(path.with_suffix(".terms.arrow"), Statistics.of(shown, (query.query for query in queries)))
     summary = {
         "path": path.name,
         "part": part,
         "sessions": len(sessions),
         "queries": len(queries),
         "late_queries": pc.sum(table["queries"]).as_py() - len(queries),
+        "results": len(shown),
+        "blank": sum(document.is_blank for document in shown),
+        "features": sorted({name for document in shown for name in document.features}),
         "labelled": {
             "clicks": sum(any(result.clicked for result in query.results) for query in queries),
             "grades": sum(any(result.grade for result in query.results) for query in queries),

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -29,13 +29,17 @@ class SearchShard:
     late_queries: int
     labelled: dict[str, int]
     """How many queries have a click (`clicks`), and how many a relevant result (`grades`)."""
+    results: int = 0
+    blank: int = 0
+    """Results with no title, text or features."""
+    features: Sequence[str] = ()
 
-    def read(self) -> Iterator[tuple[str, Session]]:
-        """Each session with its group: its topic where the split is by topic, and else its own."""
+    def read(self) -> Iterator[tuple[str, float, Session]]:
+        """Each session with its group, which is its topic or its own, and its start or else its place in the log."""
         table = storage.read_table(self.path)
-        return zip(
-            table["group"].to_pylist(), map(Session.model_validate_json, table["session"].to_pylist()), strict=True
-        )
+        moments = table["moment"].to_pylist() if "moment" in table.column_names else [0.0] * len(table)  # format 1
+        sessions = map(Session.model_validate_json, table["session"].to_pylist())
+        return zip(table["group"].to_pylist(), moments, sessions, strict=True)
 
     def digests(self) -> Array:
         """A number for each session, from its id, queries and results."""

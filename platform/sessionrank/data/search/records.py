@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, cast
 
 from pydantic import AfterValidator, AliasChoices, BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
+from sessionrank.config.search_log import MAX_FEATURES
 from sessionrank.errors import SessionRankError, first_fault
-from sessionrank_models.search.cases import MAX_CHARACTERS
+from sessionrank_models.search.cases import MAX_CHARACTERS, Document
 
 MAX_QUERIES = 10_000
 MAX_RESULTS = 1000
@@ -24,15 +25,32 @@ def _nan_as_none(value: Any) -> Any:
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
+def _is_pairs(value: Any) -> bool:
+    """As Parquet gives a map."""
+    return isinstance(value, list) and all(isinstance(pair, tuple) for pair in value)
+
+
+def tidy(text: str) -> str:
+    """Runs of white space become one space, and the end of a very long text is not read."""
+    return " ".join(text[: 4 * MAX_CHARACTERS].split())[:MAX_CHARACTERS]
+
+
 Name = Annotated[str, Field(min_length=1, max_length=2048), BeforeValidator(_digits)]
 Text = Annotated[
     str,
     BeforeValidator(lambda value: "" if value is None else _digits(value)),
-    AfterValidator(lambda text: " ".join(text[: 4 * MAX_CHARACTERS].split())[:MAX_CHARACTERS]),
+    AfterValidator(tidy),
 ]
-"""Runs of white space become one space, and the end of a very long text is not read."""
 Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))]
 Grade = Annotated[float, Field(allow_inf_nan=False), AfterValidator(lambda grade: max(grade, 0.0))]
+Number = Annotated[Annotated[float, Field(allow_inf_nan=False)] | None, BeforeValidator(_nan_as_none)]
+Features = Annotated[
+    dict[Name, Number],
+    Field(max_length=MAX_FEATURES),
+    BeforeValidator(lambda given: {} if given is None else dict(given) if _is_pairs(given) else given),
+    AfterValidator(lambda given: {name: value for name, value in given.items() if value is not None}),
+]
+"""A missing value is left out."""
 
 
 class Result(BaseModel):
@@ -43,6 +61,10 @@ class Result(BaseModel):
     grade: Annotated[Grade | None, BeforeValidator(_nan_as_none)] = Field(
         None, validation_alias=AliasChoices("grade", "relevance", "label")
     )
+    features: Features = Field(default_factory=dict)
+
+    def document(self, clicked: bool | None = None) -> Document:
+        return Document(self.id, self.title, self.text, clicked, cast("dict[str, float]", self.features))
 
 
 class Query(BaseModel):

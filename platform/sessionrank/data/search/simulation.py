@@ -1,6 +1,7 @@
-"""A simulated search log in which only the history tells the two senses of a query apart."""
+"""Simulated search logs: one in which only the history tells two senses of a query apart, and a shop's."""
 
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,9 @@ SENSES = {
     "bank": {"salary tax debt budget": "loan account branch credit", "canoe flood valley stream": "erosion mud shore"},
 }
 """For each sense of a query, the words of the search before it, and the words of its documents. None is in both."""
+_COLOURS = ("red", "blue", "green", "black", "white", "yellow")
+_MATERIALS = ("oak", "steel", "glass", "leather", "plastic")
+_THINGS = ("lamp", "chair", "table", "shelf", "mirror", "clock")
 _SESSIONS_APART = 50_000
 """The log of the next seed begins so much later, so it can test a model of this one."""
 _START = 1_704_067_200
@@ -49,6 +53,40 @@ def search_log(sessions: int, seed: int = 0) -> Iterator[Session]:
         ]
         time = _START + 600 * (number + seed % 16 * _SESSIONS_APART)
         yield Session.model_validate({"session": f"s{number}", "time": time, "queries": queries})
+
+
+def shop_search_log(sessions: int, bias: float, seed: int = 0) -> Iterator[Session]:
+    """Single searches with their true grades, and clicks that follow the position-based model.
+
+    The engine puts dear products first, whatever their use. Rank r is looked at with the chance 1 / r^bias.
+    """
+    random, products = np.random.default_rng(seed), list(product(_COLOURS, _MATERIALS, _THINGS))
+    prices, is_good = random.lognormal(3, 0.6, len(products)).round(2), random.random(len(products)) < 0.5
+    for number in range(sessions):
+        colour, material, thing = products[int(len(products) * random.random() ** 2)]
+        pool = [
+            at
+            for at, other in enumerate(products)
+            if other[2] == thing and (other[0] == colour or other[1] == material or at % 5 == 0)
+        ]
+        shown = random.choice(pool, 10, replace=False)
+        shown = shown[np.argsort(-np.log(prices[shown]) + random.normal(0, 0.3, len(shown)))]
+        grades = np.array([(products[at][0] == colour) + (products[at][1] == material) for at in shown])
+        grades += (grades > 0) & is_good[shown]
+        looked = random.random(len(shown)) < np.arange(1.0, len(shown) + 1) ** -bias
+        clicks = looked & (random.random(len(shown)) < 0.05 + 0.9 * (2.0**grades - 1) / 7)
+        results = [
+            Result(
+                id=f"p{at}",
+                title=" ".join(products[at]),
+                clicked=bool(click),
+                grade=grade,
+                features={"price": prices[at]},
+            )
+            for at, click, grade in zip(shown, clicks, grades, strict=True)
+        ]
+        queries = [Query(query=f"{colour} {material} {thing}", results=results)]
+        yield Session.model_validate({"session": f"s{number}", "time": _START + 600 * number, "queries": queries})
 
 
 def write_search_log(path: Path, sessions: int, seed: int = 0) -> None:

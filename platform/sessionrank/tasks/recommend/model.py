@@ -12,10 +12,11 @@ from sessionrank.artifacts.model_folder import ModelFolder
 from sessionrank.data.history import MAX_EARLIER
 from sessionrank.data.items.encoding import read_columns
 from sessionrank.errors import SessionRankError
+from sessionrank.tasks.conditions import Constrained
+from sessionrank.tasks.constraints import Constraints
 from sessionrank.tasks.model import DEFAULT_K, MAX_K, Model, Reply, validated
-from sessionrank.tasks.recommend.constraints import Constraints
 from sessionrank.tasks.recommend.ranker import ClickRanker
-from sessionrank.tasks.recommend.requests import Click, Constrained, RecommendRequest, SimilarRequest
+from sessionrank.tasks.recommend.requests import Click, RecommendRequest, SimilarRequest
 from sessionrank.tasks.recommend.selection import Wish, select
 from sessionrank_models.arrays import Array, Ragged
 from sessionrank_models.recommend.marks import NO_TIME

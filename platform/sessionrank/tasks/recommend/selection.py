@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sessionrank.tasks.recommend.constraints import Constraints
+from sessionrank.tasks.constraints import Constraints
 from sessionrank_models.arrays import Array, Ragged
 from sessionrank_models.recommend.scores import Scores
 

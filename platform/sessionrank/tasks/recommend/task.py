@@ -34,7 +34,6 @@ from sessionrank.training.phases import Validator
 from sessionrank_models.arrays import Array
 from sessionrank_models.recommend.network import Network, NetworkConfig
 
-_NOT_INHERITED = {"init_from", "workers", "device", "cuda_graphs", "checkpoint_seconds", "wait_minutes"}
 REFRESH_SPAN = 3
 """A refresh covers its period and earlier examples, this many times the period's size in all."""
 
@@ -121,7 +120,10 @@ class RecommendTask(Task):
 
     def lasting_settings(self) -> dict[str, Any]:
         own = {*ItemOptions.model_fields} - {*TableOptions.model_fields}
-        left_out: Any = {"data": {"path", "validation_path", "test_path", "cache", *own}, "train": _NOT_INHERITED}
+        left_out: Any = {
+            "data": {"path", "validation_path", "test_path", "cache", *own},
+            "train": {"init_from", *self.job.train.OPERATIONAL},
+        }
         return self.job.model_dump(mode="json", include={"data", "train", "rerank", "evaluation"}, exclude=left_out)
 
     def with_previous(self, scored: ScoredClicks, earlier: ModelFolder, update: Update) -> ScoredClicks:

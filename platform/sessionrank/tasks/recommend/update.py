@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sessionrank import storage
-from sessionrank.artifacts.model_folder import ITEMS, WEIGHTS, ModelFolder, writing_model_folder
+from sessionrank.artifacts.model_folder import ITEMS, WEIGHTS, ModelFolder, writing_revision
 from sessionrank.artifacts.tensors import save_tensors
 from sessionrank.config.items import ItemOptions
 from sessionrank.data.items.encoding import CONTENT, ENCODING, TABLE, EncodedItems, read_columns
@@ -32,12 +32,7 @@ def write_updated(model: ModelFolder, options: ItemOptions, out: Path) -> dict[s
         )
     table = overlaid(table, vocabulary.ids, columns)
     grown = vocabulary.grown(vocabulary, 0, table.ids if earlier else None)
-    manifest = {
-        key: value for key, value in model.manifest.items() if key not in ("format_version", "files", "version")
-    }
-    with writing_model_folder(out, manifest | {"items": len(grown), "updated_from": model.version}) as draft:
-        for name in model.manifest["files"].keys() - {CONTENT}:
-            storage.copy_file(model.path / name, draft / name)
+    with writing_revision(model, out, {"items": len(grown)}, without={CONTENT}) as draft:
         if earlier:
             earlier.revised(table, options.text_encoder).write(draft, grown.ids)
         else:

@@ -62,10 +62,12 @@ class RerankModel(Model[RerankRequest]):
             features = self._matrix([candidate for request in requests for candidate in request.candidates])
             lists = Lists(offsets_of(lengths[lengths > 0]), features, np.zeros(len(features), np.float32))
             scores = self._systems.scores(lists, self.served)
-        return [
-            self._ordered(request, [candidate.id for candidate in request.candidates], own)
-            for request, own in zip(requests, np.split(scores, np.cumsum(lengths)[:-1]), strict=False)
-        ]
+        return list(map(self._ordered, requests, np.split(scores, np.cumsum(lengths)[:-1])))
+
+    def _ordered(self, request: RerankRequest, scores: Array) -> Reply:
+        """Ties keep their order."""
+        order = np.argsort(-scores, kind="stable")[: request.k]
+        return self._reply(request, [request.candidates[at].id for at in order], scores[order].tolist())
 
     def warm_up(self) -> None:
         self.rerank([{"id": "", "features": {}}])

@@ -140,7 +140,7 @@ class RerankTask(Task):
         elm = elms[int(np.argmax([trial[self.METRIC] for trial in trials]))]
         return Fitted(elm, evaluation.scored_by(replace(ranker, elm=elm), validation), {"rerank": {"trials": trials}})
 
-    def pooled_elm(self, folds: Sequence[Fitted]) -> Elm | None:
+    def pooled_elm(self, ranker: ListRanker, folds: Sequence[Fitted]) -> Elm | None:
         """With the settings that most folds chose."""
         pooled, settings = ScoredLists.concat([f.validation for f in folds]), mode(f.elm.config for f in folds if f.elm)
         tops = top_rows(pooled.lists, pooled.scores["first_stage"], self.job.rerank.depth)[0]

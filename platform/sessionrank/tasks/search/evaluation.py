@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -13,7 +14,7 @@ from sessionrank.config.search import Labels, Protocol
 from sessionrank.evaluation.examples import content_digest
 from sessionrank.evaluation.graded import counted_order, has_relevant, list_metrics, sample_rankings, session_metrics
 from sessionrank.evaluation.lists import ANY_GRADE, ScoredLists
-from sessionrank.evaluation.metrics import sliced, summarise
+from sessionrank.evaluation.metrics import means, sliced, summarise
 from sessionrank_models.arrays import Array
 from sessionrank_models.rerank.lists import Lists
 
@@ -22,16 +23,31 @@ _ORDER = ("final", "two_stage", "first_stage", "encoder", "bm25", "logged")
 _NOT_SPACE = "".join(chr(code) for code in range(33, 127) if chr(code) != "%")
 
 
+def list_weights(lists: Lists, weights: Array) -> Array | None:
+    """What each list counts, which is the mean weight of its clicks. They average 1. None if all count the same."""
+    if (weights == 1).all():
+        return None
+    clicks = lists.total(lists.labels.astype(np.float64))
+    of_lists = np.where(clicks > 0, lists.total(lists.labels * weights) / clicks.clip(1), 0)
+    return np.asarray(of_lists / (of_lists[clicks > 0].mean() if clicks.any() else 1))
+
+
 def query_metrics(
-    lists: Lists, judged: Lists, scores: Array, protocol: Protocol, cutoffs: Sequence[int] = (10,)
-) -> dict[str, Array]:
-    """A value for each query that has a relevant document."""
-    metrics = list_metrics(lists, scores, ANY_GRADE, judged, protocol.gain == "linear", cutoffs)
-    return {name: values for name, values in metrics.items() if name not in ("one_error", "coverage")}
+    lists: Lists, judged: Lists, scores: Array, protocol: Protocol, cutoffs: Sequence[int] = (10,),
+    weights: Array | None = None,
+) -> dict[str, Array]:  # fmt: skip
+    """A value for each query that has a relevant document. With clicks' `weights`, the values' mean is weighted."""
+    linear, factors = protocol.gain == "linear", np.ones(1)
+    if weights is not None and (of_lists := list_weights(lists, weights)) is not None:
+        lists = judged = replace(lists, labels=lists.labels * weights)
+        linear, factors = True, of_lists[has_relevant(lists, ANY_GRADE)]
+    metrics = list_metrics(lists, scores, ANY_GRADE, judged, linear, cutoffs)
+    return {name: values * factors for name, values in metrics.items() if name not in ("one_error", "coverage")}
 
 
 def validation_scores(scored: ScoredLists, system: str, protocol: Protocol) -> Array:
-    return query_metrics(scored.lists, scored.judged, scored.scores[system], protocol)[VALIDATION_METRIC]
+    scores, weights = scored.scores[system], scored.about_rows["weight"]
+    return query_metrics(scored.lists, scored.judged, scores, protocol, weights=weights)[VALIDATION_METRIC]
 
 
 def report(
@@ -44,12 +60,19 @@ def report(
     if not len(scored) or not (relevant := has_relevant(scored.judged, ANY_GRADE)).any():
         return None
     systems = {system: scored.scores[system] for system in _ORDER if system in scored.scores}
-    figures = {
-        system: query_metrics(scored.lists, scored.judged, scores, protocol, cutoffs)
-        for system, scores in systems.items()
-    }
+    weights = scored.about_rows["weight"]
+    is_weighted = bool((weights != 1).any())
+
+    def figures_with(weights: Array | None) -> dict[str, dict[str, Array]]:
+        return {
+            s: query_metrics(scored.lists, scored.judged, x, protocol, cutoffs, weights) for s, x in systems.items()
+        }
+
+    figures = figures_with(weights)
     summary, groups = scored.summary(figures, ANY_GRADE, results), scored.about_lists["group"][relevant]
 
+    if is_weighted:
+        summary["unweighted"] = means(figures_with(None))
     opening = np.array([name.endswith("-1") for name in scored.about_lists["name"][relevant]])
     summary["slices"] = sliced(figures, {"first": opening, "later": ~opening})
     if results:
@@ -60,6 +83,7 @@ def report(
             lists.labels,
             scored.judged.labels,
             lists.lengths,
+            *([weights] if is_weighted else []),
         )
         summary["digest"] = content_digest([[protocol.gain], *(part.tolist() for part in content)])
         summary["samples"] = sample_rankings(

@@ -27,6 +27,8 @@ class Question:
     """The labels that the ideal order is made of."""
     counted: bool
     following: str
+    moment: float
+    """When its session began."""
 
     @property
     def teaches(self) -> bool:
@@ -34,9 +36,9 @@ class Question:
 
 
 def questions(shard: SearchShard, protocol: Protocol, labels: Labels) -> Iterator[Question]:
-    for number, (group, session) in enumerate(shard.read()):
+    for number, (group, moment, session) in enumerate(shard.read()):
         turns = tuple(
-            Turn(query.query, tuple(Document(r.id, r.title, r.text, r.clicked) for r in query.results))
+            Turn(query.query, tuple(result.document(result.clicked) for result in query.results))
             for query in session.queries
         )
         asked = {at: found for at, query in enumerate(session.queries) if (found := _asked(query, protocol, labels))}
@@ -45,9 +47,8 @@ def questions(shard: SearchShard, protocol: Protocol, labels: Labels) -> Iterato
             seen = min(at, first_counted) if protocol.protocol == "poss" else at
             case = Case(turns[max(seen - MAX_TURNS, 0) : seen], turns[at].query, candidates)
             following = turns[at + 1].query if at + 1 < len(turns) else ""
-            yield Question(
-                f"{session.session}-{at + 1}", number, group, case, values, judged, at >= first_counted, following
-            )
+            name = f"{session.session}-{at + 1}"
+            yield Question(name, number, group, case, values, judged, at >= first_counted, following, moment)
 
 
 def _asked(query: Query, protocol: Protocol, labels: Labels) -> tuple[tuple[Document, ...], Array, Array] | None:
@@ -57,7 +58,7 @@ def _asked(query: Query, protocol: Protocol, labels: Labels) -> tuple[tuple[Docu
     judged = (query.judged if graded and protocol.ideal == "judged" else None) or values
     if not judged:
         return None
-    candidates = tuple(Document(result.id, result.title, result.text) for result in results)
+    candidates = tuple(result.document() for result in results)
     return candidates or (NO_RESULT,), np.array(values or [0], np.float32), np.array(judged, np.float32)
 
 

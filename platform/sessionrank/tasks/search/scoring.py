@@ -1,6 +1,6 @@
-"""Scoring the queries of shards with every system, and fitting the ELM on those scores."""
+"""Scoring the queries of shards with every system."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -8,26 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from sessionrank import storage
-from sessionrank.config.job import Job
 from sessionrank.config.search import Labels, Protocol
 from sessionrank.data.search.prepared import SearchShard
 from sessionrank.evaluation.lists import ScoredLists
 from sessionrank.logger import Update
 from sessionrank.runtime.datasets import map_pieces
-from sessionrank.tasks.search.evaluation import validation_scores
 from sessionrank.tasks.search.questions import Question, questions
 from sessionrank.tasks.search.ranker import SearchRanker
-from sessionrank.training.blocks import blocks_in
 from sessionrank_models.arrays import Array, offsets_of
-from sessionrank_models.rerank.config import ElmConfig
-from sessionrank_models.rerank.elm import Elm
-from sessionrank_models.rerank.fitting import fit_elm
 from sessionrank_models.rerank.lists import Lists
-from sessionrank_models.search.features import fused, word_features
-from sessionrank_models.search.network import SearchConfig
-from sessionrank_models.search.systems import reranked, system_scores
-
-CROSS_FOLDS = 4
+from sessionrank_models.search.cases import Case
+from sessionrank_models.search.cross_encoder import UntrainedConfig
+from sessionrank_models.search.retriever import NEARNESS
 
 
 @dataclass(frozen=True)
@@ -41,55 +33,33 @@ class Scoring:
     """Whether the re-ranker learns from its lists."""
     reports: bool
     """Whether its counted queries are evaluated."""
+    as_of_then: bool
+    """Whether the click memory may hold sessions later than the shard's, which each query must then not read."""
 
 
 def as_lists(labels: Sequence[Array]) -> Lists:
-    flat = np.concatenate([np.empty(0, np.float32), *labels])
-    return Lists(
-        offsets_of(np.array([len(row) for row in labels], np.int64)), np.empty((len(flat), 0), np.float32), flat
-    )
+    flat, lengths = np.concatenate([np.empty(0, np.float32), *labels]), np.array(list(map(len, labels)), np.int64)
+    return Lists(offsets_of(lengths), np.empty((len(flat), 0), np.float32), flat)
+
+
+def click_weights(ranker: SearchRanker, lists: Lists, labels: Labels) -> Array:
+    """What each row's label counts. A click counts the more, the less likely its rank was to be looked at."""
+    return 1 / ranker.propensities.at(lists.places) if labels == "clicks" else np.ones(len(lists.labels))
 
 
 def score_shards(work: Sequence[Scoring], protocol: Protocol, cache: Path, update: Update) -> list[ScoredLists]:
-    """The lists hold their word features. A network's scores stay in `cache`, for other folds and for a resume."""
+    """The lists hold their views. What BERT computes is kept for other folds and for a resume.
+
+    That of a trained network goes to `cache`, and all else beside the shards, where other runs on them find it.
+    """
     return map_pieces(work, partial(_score, protocol=protocol, cache=cache), update)
 
 
 def with_systems(scored: ScoredLists, ranker: SearchRanker) -> ScoredLists:
-    """Adds the baselines, and the two stages if the ranker has an ELM."""
-    systems, of_network = ("bm25", "logged", *["two_stage"] * bool(ranker.elm)), scored.scores.__getitem__
-    more = {
-        name: system_scores(name, lambda: scored.lists, of_network, ranker.elm, ranker.position) for name in systems
-    }
+    """Adds the systems that are no network, and the two stages if the ranker has an ELM."""
+    systems = ("first_stage", "bm25", "logged", *["two_stage"] * bool(ranker.elm))
+    more = {name: ranker.system_scores(name, scored.lists, lambda name, _: scored.scores[name]) for name in systems}
     return scored.with_scores(**more)
-
-
-def cross_fitted(scored: ScoredLists, job: Job) -> tuple[Elm | None, ScoredLists]:
-    """The ELM, and the lists with `two_stage` scores from ELMs that were fitted without their group.
-
-    There is none if too few groups have a relevant candidate.
-    """
-    useful, group, config = scored.lists.total(scored.lists.labels) > 0, scored.about_lists["group"], job.rerank
-    if len(groups := np.unique(group[useful])) < CROSS_FOLDS:
-        return None, scored
-    fold = np.searchsorted(groups, group) % CROSS_FOLDS
-
-    def fit(mask: Array, settings: ElmConfig) -> Elm:
-        part = scored.where(mask)
-        lists = fused(part.lists, part.scores["first_stage"], config.position)[0]
-        return fit_elm(blocks_in(lists), settings, job.train.seed)
-
-    def judged(settings: ElmConfig) -> ScoredLists:
-        scores = np.empty(len(scored.lists.labels))
-        for held in (fold == number for number in range(CROSS_FOLDS)):
-            elm, part = fit(useful & ~held, settings), scored.where(held)
-            scores[scored.lists.spread(held)] = reranked(elm, part.lists, part.scores["first_stage"], config.position)
-        return scored.with_scores(two_stage=scores)
-
-    trials = [config.model_copy(update={"ridge": factor * config.ridge}) for factor in config.ridge_factors]
-    results = [judged(settings) for settings in trials]
-    best = int(np.argmax([validation_scores(result, "two_stage", job.data).mean() for result in results]))
-    return fit(useful, trials[best]), results[best]
 
 
 def _score(work: Scoring, protocol: Protocol, cache: Path) -> ScoredLists:
@@ -98,14 +68,25 @@ def _score(work: Scoring, protocol: Protocol, cache: Path) -> ScoredLists:
     counted = np.array([work.reports and q.counted and (q.judged.any() or not work.fits) for q in every], bool)
     wanted = counted | np.array([work.fits and question.teaches for question in every], bool)
     chosen, rows = [every[at] for at in np.flatnonzero(wanted)], np.repeat(wanted, [len(q.labels) for q in every])
-    words = word_features([question.case for question in chosen], ranker.statistics)
-    scores = {}
+    asked = [work.labels, protocol.model_dump(include={"protocol", "observed", "unjudged", "ideal"}), ranker.quantized]
+
+    def file(*source: object, folder: Path = work.shard.path.parent / "scores") -> Path:
+        return folder / f"{work.shard.path.stem}-{storage.digest([*asked, *source])}.arrow"
+
+    scores, nearness = {}, None
     for system in ranker.networks:
-        needed = counted if system == "encoder" else wanted & bool(ranker.weights or ranker.ranks_untrained)
-        source = ranker.weights.stem if ranker.weights and system == "first_stage" else system
-        source = source if isinstance(ranker.config, SearchConfig) else ranker.terms.stem
-        file = cache / f"{work.shard.path.stem}-{work.labels}-{source}.arrow"
-        scores[system] = _cached(file, ranker, system, every, needed)[rows]
+        is_trained = ranker.weights and system == "first_stage"
+        config = ranker.config if system == "first_stage" else UntrainedConfig.like(ranker.config)
+        untrained = file(ranker.encoder.name, ranker.precision, config.model_dump(mode="json"))
+        kept = file(ranker.weights.stem, folder=cache) if ranker.weights and is_trained else untrained
+        needed = wanted & bool(is_trained or system == "encoder" or ranker.ranks_untrained)
+        scores[system] = _cached(kept, partial(ranker.network_scores, system=system), every, needed, 1)[rows, 0]
+    if ranker.retriever:
+        kept = file(ranker.retriever.name, ranker.history)
+        nearness = _cached(kept, ranker.nearness, every, wanted, len(NEARNESS))[rows]
+    before = np.array([question.moment for question in chosen]) if work.as_of_then else None
+    lists = ranker.views([question.case for question in chosen], nearness, before)
+    lists = replace(lists, labels=as_lists([question.labels for question in chosen]).labels)
     about = {
         "name": np.array([question.name for question in chosen], object),
         "query": np.array([question.case.query for question in chosen], object),
@@ -114,19 +95,18 @@ def _score(work: Scoring, protocol: Protocol, cache: Path) -> ScoredLists:
         "counted": counted[wanted],
     }
     documents = np.array([candidate.id for question in chosen for candidate in question.case.candidates], object)
-    lists = replace(words, labels=as_lists([question.labels for question in chosen]).labels)
-    return ScoredLists(
-        lists, as_lists([question.judged for question in chosen]), scores, about, {"document": documents}
-    )
+    about_rows = {"document": documents, "weight": click_weights(ranker, lists, work.labels)}
+    return ScoredLists(lists, as_lists([question.judged for question in chosen]), scores, about, about_rows)
 
 
-def _cached(file: Path, ranker: SearchRanker, system: str, every: Sequence[Question], needed: Array) -> Array:
-    """A score for each candidate of the questions, with NaN where none has been needed so far."""
+def _cached(
+    file: Path, compute: Callable[[Sequence[Case]], Array], every: Sequence[Question], needed: Array, width: int
+) -> Array:
+    """[candidates, width] for all the questions, with NaN where nothing has been needed so far."""
     lists = as_lists([question.labels for question in every])
-    scores = storage.read_arrays(file)["scores"] if file.exists() else np.full(len(lists.labels), np.nan)
-    if (missing := needed & np.isnan(scores[lists.offsets[:-1]])).any():
-        scores[lists.spread(missing)] = ranker.scores(
-            [every[at].case for at in np.flatnonzero(missing).tolist()], system
-        )
-        storage.write_arrays(file, {"scores": scores})
-    return scores
+    values = storage.read_arrays(file)["values"] if file.exists() else np.full((len(lists.labels), width), np.nan)
+    if (missing := needed & np.isnan(values[lists.offsets[:-1], 0])).any():
+        cases = [every[at].case for at in np.flatnonzero(missing).tolist()]
+        values[lists.spread(missing)] = compute(cases).reshape(-1, width)
+        storage.write_arrays(file, {"values": values})
+    return np.where(lists.spread(needed)[:, None], values, np.nan)

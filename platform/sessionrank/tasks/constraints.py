@@ -16,7 +16,7 @@ from sessionrank.data.tables.cells import mask
 from sessionrank.data.tables.messages import show
 from sessionrank.data.tables.nesting import is_list, lengths
 from sessionrank.errors import SessionRankError
-from sessionrank.tasks.recommend.requests import Condition, Constrained
+from sessionrank.tasks.conditions import Condition, Constrained
 from sessionrank_models.arrays import Array, Ragged, kernel
 
 _ISO_DATE = r"^\d{4}-\d\d-\d\d"
@@ -74,20 +74,7 @@ class Column:
 
     def _keep(self, allowed: Array, meets: Array, least: int, most: int) -> None:
         """Keep the items of which so many values meet a condition."""
-        if self._only_code is None:
-            _narrow(allowed, self.codes.offsets, self.codes.values, meets, least, most)
-        else:
-            counts = np.append(meets, 0)
-            allowed &= ((least <= counts) & (counts <= most)).take(self._only_code, mode="clip")
-
-    @cached_property
-    def _only_code(self) -> Array | None:
-        """If no item has several values: each item's, or one past the last. Looking that up is three times as fast."""
-        if (counts := self.codes.lengths).max(initial=0) > 1:
-            return None
-        codes = np.full(len(counts), len(self.values))
-        codes[counts > 0] = self.codes.values
-        return codes
+        _narrow(allowed, self.codes.offsets, self.codes.values, meets, least, most)
 
     @cached_property
     def _dates(self) -> Array | None:
