@@ -3,10 +3,11 @@
 import math
 import re
 import unicodedata
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from typing import Any
 
 from sessionrank_models.search.cases import Document
 
@@ -60,6 +61,13 @@ class Statistics:
             Counter(dict((self.frequency + other.frequency).most_common(MAX_TERMS))),
             Counter(dict((self.query_words + other.query_words).most_common(MAX_QUERY_WORDS))),
         )
+
+    def without(self, documents: Iterable[Document]) -> "Statistics":
+        """As if these documents had never been counted."""
+        gone = Statistics.of(documents, ())
+        lowered = {term: max(self.frequency[term] - count, 0) for term, count in gone.frequency.items()}
+        frequency: Any = ChainMap(lowered, self.frequency)
+        return replace(self, documents=max(self.documents - gone.documents, 1), frequency=frequency)
 
     def idf(self, term: str) -> float:
         return math.log((self.documents + 1) / (self.frequency[term] + 0.5))

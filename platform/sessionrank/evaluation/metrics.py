@@ -47,33 +47,41 @@ def sliced(figures: Figures, masks: Mapping[str, Array]) -> dict[str, Any]:
     }
 
 
-def summarise(figures: Figures, groups: Array, lowest: float = 0.0) -> dict[str, Any]:
+def summarise(figures: Figures, groups: Array, paired: bool = False) -> dict[str, Any]:
     """Means over examples, and 95% intervals from a bootstrap over their groups (sessions or queries)."""
     (sums := GroupSums()).add(figures, np.unique(groups, return_inverse=True)[1])
-    return sums.summary(lowest)
+    return sums.summary(paired)
 
 
 class GroupSums:
     """All that means and intervals need of any number of examples. Past `MAX_GROUPS`, groups share their sums."""
 
     def __init__(self) -> None:
-        self._sizes = np.zeros(MAX_GROUPS)
+        self._sizes = np.zeros(0)
         self._sums: dict[tuple[str, str], Array] = {}
         self._highest: dict[tuple[str, str], float] = {}
 
     def add(self, figures: Figures, groups: Array) -> None:
         """Groups are numbered from 0."""
-        self._sizes += np.bincount(groups := groups % MAX_GROUPS, minlength=MAX_GROUPS)
+        groups = groups % MAX_GROUPS
+
+        def added(sums: Array, values: Array | None) -> Array:
+            total = np.bincount(groups, values, len(sums)).astype(np.float64)
+            total[: len(sums)] += sums
+            return total
+
+        self._sizes = added(self._sizes, None)
         for system, metrics in figures.items():
             for name, values in metrics.items():
                 key = system, name
-                self._sums[key] = self._sums.get(key, 0) + np.bincount(groups, values, MAX_GROUPS)
+                self._sums[key] = added(self._sums.get(key, np.zeros(0)), values)
                 self._highest[key] = float(values.max(initial=self._highest.get(key, 1.0)))
 
-    def summary(self, lowest: float = 0.0) -> dict[str, Any]:
+    def summary(self, paired: bool = False) -> dict[str, Any]:
         """A bootstrap cannot draw what it has not seen, so on a few groups it is too narrow.
 
-        An interval therefore allows for the share of groups, at `lowest` or at the top, that so few could have missed.
+        An interval therefore allows for the share of groups, at 0 or at the top, that so few could have missed.
+        For `paired` differences, those groups are as far from 0 as the furthest seen, on either side.
         """
         sums = np.stack([column[self._sizes > 0] for column in (*self._sums.values(), self._sizes)], axis=1)
         random, count, whole = np.random.default_rng(0), len(sums), sums.sum(0)
@@ -83,12 +91,12 @@ class GroupSums:
         bounds = np.quantile(totals[:, :-1] / totals[:, -1:], [0.025, 0.975], axis=0).T.tolist()
         summary: dict[str, Any] = {"examples": int(whole[-1]), "systems": {}, "intervals": {}}
         missed = 1 - 0.025 ** (1 / count)
-        for (system, name), mean, (low, high) in zip(
-            self._sums, (whole[:-1] / whole[-1]).tolist(), bounds, strict=True
-        ):
+        averages, furthest = (whole[:-1] / whole[-1]).tolist(), np.abs(sums[:, :-1] / sums[:, -1:]).max(0).tolist()
+        for (system, name), mean, (low, high), far in zip(self._sums, averages, bounds, furthest, strict=True):
+            lowest, highest = (-far, far) if paired else (0, self._highest[system, name])
             summary["systems"].setdefault(system, {})[name] = mean
             summary["intervals"].setdefault(system, {})[name] = [
                 min(low, mean + missed * (lowest - mean)),
-                max(high, mean + missed * (self._highest[system, name] - mean)),
+                max(high, mean + missed * (highest - mean)),
             ]
         return summary

@@ -101,7 +101,7 @@ def report(
 
     ours = figures["final"][VALIDATION_METRIC]
     leads = {system: {VALIDATION_METRIC: ours - theirs[VALIDATION_METRIC]} for system, theirs in figures.items()}
-    paired = summarise(leads, groups, lowest=-1)
+    paired = summarise(leads, groups, paired=True)
     return summary | {
         "sessions": of_sessions["examples"],
         "groups": len(np.unique(groups)),

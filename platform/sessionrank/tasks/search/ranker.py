@@ -146,10 +146,21 @@ class SearchRanker(Ranker):
     def nearness(self, cases: Sequence[Case]) -> Array:
         return self.sentence_encoder.nearness(self._as_reranked(cases), self.stored_vector)
 
-    def views(self, cases: Sequence[Case], nearness: Array | None = None, before: Array | None = None) -> Lists:
+    def words(self, cases: Sequence[Case], unseen: Sequence[Document] = ()) -> Array:
+        """[candidates, WORDS], as if the word statistics had never counted the `unseen` documents."""
+        features = WordFeatures(self.statistics.without(unseen)) if unseen else self._words
+        return features(self._as_reranked(cases))
+
+    def views(
+        self,
+        cases: Sequence[Case],
+        words: Array | None = None,
+        nearness: Array | None = None,
+        before: Array | None = None,
+    ) -> Lists:
         """The features of `view_names`, with all labels 0. The memory holds what was shown `before` each case."""
         lengths = np.array([len(case.candidates) for case in cases], np.int64)
-        columns = [self._words(self._as_reranked(cases))]
+        columns = [self.words(cases) if words is None else words]
         if self.retriever:
             columns.append(self.nearness(cases) if nearness is None else nearness)
         if self.memory:

@@ -1,8 +1,10 @@
 """Scoring the queries of shards with every system."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +19,7 @@ from sessionrank.tasks.search.questions import Question, questions
 from sessionrank.tasks.search.ranker import SearchRanker
 from sessionrank_models.arrays import Array, offsets_of
 from sessionrank_models.rerank.lists import Lists
-from sessionrank_models.search.cases import Case
+from sessionrank_models.search.cases import Case, Document
 from sessionrank_models.search.cross_encoder import UntrainedConfig
 from sessionrank_models.search.retriever import NEARNESS
 
@@ -84,8 +86,9 @@ def _score(work: Scoring, protocol: Protocol, cache: Path) -> ScoredLists:
     if ranker.retriever:
         kept = file(ranker.retriever.name, ranker.history)
         nearness = _cached(kept, ranker.nearness, every, wanted, len(NEARNESS))[rows]
+    words = None if work.reports else _words_as_if_new(ranker, chosen, every)
     before = np.array([question.moment for question in chosen]) if work.as_of_then else None
-    lists = ranker.views([question.case for question in chosen], nearness, before)
+    lists = ranker.views([question.case for question in chosen], words, nearness, before)
     lists = replace(lists, labels=as_lists([question.labels for question in chosen]).labels)
     about = {
         "name": np.array([question.name for question in chosen], object),
@@ -97,6 +100,22 @@ def _score(work: Scoring, protocol: Protocol, cache: Path) -> ScoredLists:
     documents = np.array([candidate.id for question in chosen for candidate in question.case.candidates], object)
     about_rows = {"document": documents, "weight": click_weights(ranker, lists, work.labels)}
     return ScoredLists(lists, as_lists([question.judged for question in chosen]), scores, about, about_rows)
+
+
+def _words_as_if_new(ranker: SearchRanker, chosen: Sequence[Question], every: Sequence[Question]) -> Array:
+    """For training lists. The words of a new topic are rare, so what only their own group showed is not counted."""
+    owners: dict[str, tuple[str | None, Document]] = {}
+    for question in every:
+        for document in question.case.candidates:
+            is_own = owners.get(document.id, (question.group,))[0] == question.group
+            owners[document.id] = question.group if is_own else None, document
+    own = defaultdict(list)
+    for group, document in owners.values():
+        own[group].append(document)
+    runs = groupby(chosen, lambda question: question.group)
+    return np.concatenate(
+        [ranker.words([]), *(ranker.words([q.case for q in some], own[group]) for group, some in runs)]
+    )
 
 
 def _cached(
