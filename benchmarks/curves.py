@@ -28,7 +28,7 @@ VALIDATING = {"diginetica": 8000, "tmall": 1000}
 _ENTROPY = {"loss": "cross-entropy", "logq": 1.0, "layers": [100], "sample_alpha": 0.5, "dropout_p_embed": 0.4}
 PEERS = {
     "GRU4Rec's own code, its authors' settings": ("gru4rec", {}),
-    "GRU4Rec's own code, 100 units, batch 1,024": ("gru4rec", {"layers": [100], "batch_size": 1024}),
+    "GRU4Rec's own code, 100 units, cross-entropy": ("gru4rec", _ENTROPY | {"batch_size": 512, "learning_rate": 0.1}),
     "RecBole GRU4Rec": ("recbole", {"model": "GRU4Rec", "train_batch_size": 4096, "learning_rate": 0.003}),
     "RecTools SASRec": ("rectools", {"batch_size": 1024, "lr": 0.005}),
 }

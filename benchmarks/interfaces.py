@@ -3,6 +3,8 @@
 import shutil
 import time
 
+import pandas as pd
+
 import sessionrank
 from harness import ROOT, arguments, command, run, search_job, table
 from service import click_requests, client, list_requests, median_ms, running, saved, search_requests
@@ -20,20 +22,34 @@ def clicks(given, size, sessions, items):
     """The rows of a simulated shop. Its last tenth is a file of its own."""
     out, whole = given.out / size, given.out / f"{size}.csv"
     shutil.rmtree(out, ignore_errors=True)
-    rows = {"`simulate`": command("simulate", whole, "--sessions", sessions, "--items", items, "--seed", 7)}
+    sizes, table = ["--sessions", sessions, "--items", items, "--seed", 7], given.out / f"{size}-items.csv"
+    rows = {"`simulate`": command("simulate", whole, *sizes, "--catalogue", table)}
     header, *lines = whole.read_text().splitlines(keepends=True)
     out.mkdir()
     (log := out / "log.csv").write_text("".join([header, *lines[: len(lines) * 9 // 10]]))
     later_ones = (line for line in lines[len(lines) * 9 // 10 :] if int(line.partition(",")[0]) > 0.91 * sessions)
     (later := out / "later.csv").write_text("".join([header, *later_ones]))
     requests = saved(out / "requests.jsonl", click_requests(later))
-    job, model = [f"data.path={log}", "train.epochs=1"], out / "run"
+    job, model = [f"data.path={log}", f"data.items={table}", "data.item_columns.text=[]", "train.epochs=1"], out / "run"
+    (changes := out / "changes.csv").write_text(table.read_text().replace("sku-1", "new-1"))
+    own = ["model.name=decay", "train.epochs=1", "rerank.name=none", "train.refresh=false"]
+    sessionrank.register(ROOT / "examples/decay/decay.py")
     rows |= {
         "`--help`": command("--help"),
         "`inspect`": command("inspect", log),
         "`sessionrank.inspect`": seconds(sessionrank.inspect, log),
-        "`run`, one epoch": command("run", *job, "--out", model),
+        "`run`, one epoch, with an item table and event types": command("run", *job, "--out", model),
         "`run`, finished already": command("run", *job, "--out", model),
+        "`run`, a warm start on a tenth as much": command(
+            "run", f"data.path={later}", f"train.init_from={model}", "--out", out / "warm"
+        ),
+        "`sessionrank.run`: a DataFrame and a plug-in, first stage alone": seconds(
+            sessionrank.run, None, out / "own", own, data=pd.read_csv(log), quiet=True
+        ),
+        "`update`": command("update", model, "--items", changes, "--out", out / "updated"),
+        "`sessionrank.update`": seconds(sessionrank.update, model, changes, out / "updated-2"),
+        "`export`": command("export", model, "--out", out / "vectors"),
+        "`sessionrank.export`": seconds(sessionrank.export, model, out / "vectors-2"),
         "`evaluate`": command("evaluate", model, later, "--out", out / "later"),
         "`compare`": command("compare", model, model),
         "`sessionrank.compare`": seconds(sessionrank.compare, [model, model]),
@@ -49,9 +65,20 @@ def commands(given):
     table("", ["10,000 events", "250,000 events"], [[name, small[name], large[name]] for name in small])
 
 
+def timed(model, http, route, remark, usual, largest):
+    """A row for HTTP and one for Python. Each is a model of its own, which meets every request for the first time."""
+    calls = {
+        f"`POST /v1/{route}`": lambda body: http.post(f"/v1/{route}", json=body).raise_for_status(),
+        f"`load().{route}`": lambda body: getattr(model, route)(**body),
+    }
+    return [
+        [name + remark, *(f"{median_ms(call, b):,.1f} ms" for b in (usual, largest))] for name, call in calls.items()
+    ]
+
+
 def requests(given):
     """A usual request of each task, and the largest that is allowed."""
-    run(bert := given.out / "trec-coca", *search_job(given.data, "trec-coca"))
+    run(bert := given.out / "trec", *search_job(given.data, "trec"), f"data.cache={given.out.parent}/cache")
     run(lists := given.out / "mq2008", ROOT / "jobs/mq2008.yaml", f"data.path={given.data}/ranking/mq2008")
     shop, rows = given.out / "large/run", []
     usual = {
@@ -71,13 +98,12 @@ def requests(given):
                 largest = bodies[0] | {"candidates": many}
             loaded = sessionrank.load(model)
             loaded.warm_up()
-            calls = {
-                f"`load().{task}`": lambda body, call=getattr(loaded, task): call(**body),  # noqa: B008
-                f"`POST /v1/{task}`": lambda body, task=task: http.post(f"/v1/{task}", json=body).raise_for_status(),
-            }
-            rows += [
-                [name, *(f"{median_ms(call, b):,.1f} ms" for b in (bodies, [largest]))] for name, call in calls.items()
-            ]
+            rows += timed(loaded, http, task, "", bodies, [largest])
+        shown, clicks = sessionrank.load(shop), usual["recommend"][1]
+        narrow = {"filter": {"in_stock": True, "price": {"lte": 20}}, "max_per": {"brand": 3}}
+        for task, bodies in (("recommend", clicks), ("similar", [{"item": body["items"][0]} for body in clicks])):
+            asked = [body | narrow for body in bodies]
+            rows += timed(shown, http, task, " with a filter and a cap", asked, [b | {"k": 1000} for b in asked[:5]])
         for path in ("/healthz", "/readyz", "/v1/models", "/metrics", "/openapi.json"):
             rows.append([f"`GET {path}`", f"{median_ms(http.get, [path] * 20):.1f} ms", ""])
         took = (

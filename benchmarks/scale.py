@@ -1,4 +1,4 @@
-"""Simulated logs of ten million events, and of a million items."""
+"""Simulated logs of ten and a hundred million events, and of a million items."""
 
 import re
 import signal
@@ -44,11 +44,11 @@ def simulated(given, name, sessions, items):
 
 def preparation(given):
     rows, ended = [], r"(Building \w+) +([\d.]+) s"
-    for events in (1_000_000, 10_000_000):
+    for events in (10_000_000, 100_000_000):
         log = simulated(given, f"events-{events}", events // 5, events // 50)
-        output, peak = until(r"Building examples +[\d.]+ s", given.out / "partial", f"data.path={log}")
+        output, peak = until(r"Building sessions +[\d.]+ s", given.out / "partial", f"data.path={log}")
         rows.append([f"{events:,}", *(seconds for _, seconds in re.findall(ended, output)), f"{peak:.1f}"])
-    table("Events", ["Seconds for sessions", "For graphs", "GB"], rows)
+    table("Events", ["Seconds for sessions", "GB"], rows)
 
 
 def catalogue(given):

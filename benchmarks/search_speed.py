@@ -1,4 +1,4 @@
-"""Pairs a second of COCA and of sentence-transformers' CrossEncoder, with one encoder on the same TREC text."""
+"""Pairs a second of COCA and of sentence-transformers' CrossEncoder, on the same TREC text, and a request's time."""
 
 import json
 import os
@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from harness import ROOT, arguments, peer_result, table
+from harness import ROOT, arguments, peer_result, run, search_job, table
+from service import client, median_ms, running, search_requests
 from sessionrank.config.job import load_job
 from sessionrank.data.search.preparation import prepare_test
 from sessionrank.runtime.local import SPEED_SETTINGS
@@ -38,13 +39,13 @@ def as_text(ranker, asked):
 
 def ours(ranker, to_score, to_train):
     """Both times include tokenising."""
-    ranker.scores([question.case for question in to_train[:BATCH]], "first_stage")
+    ranker.network_scores([question.case for question in to_train[:BATCH]], "first_stage")
     ranker.tokens.of.cache_clear()
     started = time.perf_counter()
-    scores = ranker.scores([question.case for question in to_score], "first_stage")
+    scores = ranker.network_scores([question.case for question in to_score], "first_stage")
     result = {"score": len(scores) / (time.perf_counter() - started), "scores": scores}
     ranker.tokens.of.cache_clear()
-    stepper = Stepper(ranker.network, seed=0)
+    stepper = Stepper(ranker.new_network(), seed=0)
     for step in range(TRAINING_STEPS):
         started = time.perf_counter() if step <= 1 else started  # the first step warms up
         batch = [
@@ -55,8 +56,21 @@ def ours(ranker, to_score, to_train):
     return result | {"train": sum(len(q.labels) for q in to_train[BATCH:]) / (time.perf_counter() - started)}
 
 
-def main():
-    given = arguments(__doc__).parse_args()
+def latency(given, model):
+    """Each TREC query with its history, over HTTP: as it first comes, and once its documents have been met."""
+    requests, rows = search_requests(given.data / "search/trec-session-2013")[::4], []
+    with running(model) as server, client(server) as http:
+
+        def ask(body):
+            http.post("/v1/search", json=body).raise_for_status()
+
+        rows.append(["New documents", f"{median_ms(ask, requests):.0f}"])
+        reworded = [body | {"query": f"{body['query']}?"} for body in requests]
+        rows.append(["Known documents, and a new query", f"{median_ms(ask, reworded):.0f}"])
+    table(f"{len(requests)} requests", ["Median ms"], rows)
+
+
+def scoring(given):
     if not SPEED_SETTINGS.items() <= os.environ.items():  # as in a run's workers
         os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | SPEED_SETTINGS)
     job = load_job(ROOT / "jobs/trec-coca.yaml", [f"data.path={given.data}/search/trec-session-2013"])
@@ -66,7 +80,12 @@ def main():
             (shard,) = prepare_test(job.data, folder).shards("test")
         fetch_encoder(job.model.encoder, folder / "encoder")
         ranker = SearchRanker(
-            config=job.model, precision="auto", encoder=folder / "encoder", terms=shard.terms, position=False
+            config=job.model,
+            precision="auto",
+            encoder=folder / "encoder",
+            terms=shard.terms,
+            position=False,
+            quantized=True,
         )
         to_score = [q for q in questions(shard, job.data, "grades") if q.counted and q.labels.any()]
         to_train = [question for question in to_score if question.teaches][: BATCH * TRAINING_STEPS]
@@ -83,4 +102,9 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    given = arguments(__doc__, ["scoring", "latency"]).parse_args()
+    if "scoring" in given.only:
+        scoring(given)
+    if "latency" in given.only:
+        run(given.out / "trec", *search_job(given.data, "trec"), f"data.cache={given.out.parent}/cache")
+        latency(given, given.out / "trec")

@@ -13,6 +13,9 @@ import pytest
 from sessionrank.config import job
 from support import ROOT, free_port
 
+PAGES = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
+_NO_KEYS = ("model.json", "rerank.trials", "tune.best", "rerank.network", "train.parquet", "model.py")
+
 
 def test_the_page_of_job_keys_is_current():
     assert (ROOT / "docs/job-keys.md").read_text() == runpy.run_path(ROOT / "docs/job_keys.py")["page"](), "make docs"
@@ -49,8 +52,26 @@ def test_the_readmes_examples_run(tmp_path):
 
 
 def test_the_manuals_links_lead_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in PAGES:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             file = page.parent / target if target else page
             headings = re.findall(r"^#+ (.*)", file.read_text(), re.M) if anchor else ()
-            assert file.exists() and (not anchor or anchor in [h.lower().replace(" ", "-") for h in headings]), page
+            assert file.exists() and (
+                not anchor or anchor in [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings]
+            ), page
+
+
+def test_every_message_on_the_page_of_errors_is_in_the_source():
+    source = "".join(file.read_text() for file in (ROOT / "platform").rglob("*.py"))
+    rows = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs/errors.md").read_text(), re.M)
+    messages = [message for row in rows for message in re.findall("`(.*?)`", row)]
+    assert len(messages) > 30 and [message for message in messages if message not in source] == []
+
+
+def test_every_key_in_the_manual_exists():
+    page = (ROOT / "docs/job-keys.md").read_text()
+    for file in PAGES:
+        for section, key in re.findall(
+            r"[`' ](data|train|tune|rerank|model|evaluation|tracking)\.([a-z_]+)[=`.]", file.read_text()
+        ):
+            assert re.search(rf"`({section}\.)?{key}[`.]", page) or f"{section}.{key}" in _NO_KEYS, (file.name, key)

@@ -269,16 +269,19 @@ def simulate(
     sessions: Annotated[int, typer.Option(min=1, max=50_000_000)] = 6000,
     items: Annotated[int, typer.Option(min=20, max=10_000_000, help="In the shop.")] = 600,
     seed: Annotated[int, typer.Option(min=0)] = 0,
-    catalogue: Annotated[str | None, typer.Option(metavar="FILE", help="Also an item table, and event types.")] = None,
+    catalogue: Annotated[str | None, typer.Option(metavar="FILE", help="Also write an item table.")] = None,
     search: Annotated[bool, typer.Option("--search", help="A search log, as JSON Lines.")] = False,
 ) -> None:
     """Write a simulated shop's click log as CSV, or a simulated search log, to try things on."""
-    from sessionrank.data.search.simulation import write_search_log
+    from sessionrank.data.search.simulation import write_search_log, write_shop_searches
     from sessionrank.data.simulation import shop_items, shop_log, with_event_types, write_csv
     from sessionrank.storage import creating, reach
 
     with creating(reach(file)) as draft:
-        if search:
+        if search and catalogue:
+            with creating(reach(catalogue)) as table:
+                write_shop_searches(draft, table, sessions, seed)
+        elif search:
             write_search_log(draft, sessions, seed)
         elif catalogue:
             with creating(reach(catalogue)) as table:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from sessionrank.testing.search import TaskSubject
 from sessionrank_models import devices
@@ -113,6 +114,42 @@ def test_an_epoch_is_captured_a_few_times_and_later_ones_hardly_ever(as_on_gpu):
             stepper.step(stepper.batch(examples, rows), len(rows), 0, 1e-3)
         captures.append(stepper.captures)
     assert captures[0] <= 5 and captures[1] <= captures[0] + 1
+
+
+@pytest.mark.parametrize(
+    "name", ["sasrec", *(pytest.param(name, marks=pytest.mark.slow) for name in ("gru4rec", "mhgnn-li"))]
+)
+def test_the_step_is_one_graph_that_serves_a_whole_epoch(name, as_on_gpu):
+    """Like a CUDA graph, the traced one replays forward, backward and Adam on fixed tensors, without our Python."""
+    network, examples = build(name, rich=True, negatives=50)
+    as_on_gpu()
+    rows = examples.order(np.random.default_rng(0))
+    batches = [
+        examples.batch(np.append(own, own[-1]), torch.device("cpu"))
+        for own in rows[: len(rows) // 60 * 60].reshape(-1, 60)
+    ]
+    room = None
+    for batch in batches * 2:
+        room = room if room and room.load(batch) else Room(batch, DEVICE, room)
+
+    def epoch(traced):
+        stepper, losses = Stepper(copy.deepcopy(network).to(DEVICE), seed=0, precision="float32"), []
+
+        def eager():
+            return stepper._step(room.labelled, 60, 1e-3)
+
+        step = eager
+        for number, batch in enumerate(batches):
+            assert room.load(batch)
+            with stepper._seeded(number):
+                if traced and number == 1:  # tracing also takes the step
+                    step = torch.no_grad()(make_fx(eager)().forward)
+                else:
+                    losses.append(step().item())
+        moments = (stepper.optimizer.state[weight].get("mean") for weight in stepper.network.parameters())
+        return losses[2 - traced :], [moment.cpu() for moment in moments if moment is not None]
+
+    assert_alike(epoch(traced=True), epoch(traced=False))
 
 
 @pytest.mark.parametrize("name", NETWORKS)

@@ -1,6 +1,6 @@
 """Simulated search logs: one in which only the history tells two senses of a query apart, and a shop's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 from pathlib import Path
 
@@ -90,5 +90,19 @@ def shop_search_log(sessions: int, bias: float, seed: int = 0) -> Iterator[Sessi
 
 
 def write_search_log(path: Path, sessions: int, seed: int = 0) -> None:
+    _write(path, search_log(sessions, seed))
+
+
+def write_shop_searches(path: Path, table: Path, sessions: int, seed: int = 0) -> None:
+    """A log of ids and clicks, and the table that has the products' titles and prices."""
+    log, rows = list(shop_search_log(sessions, 1.0, seed)), {}
+    for query in (session.queries[0] for session in log):
+        rows |= {r.id: f"{r.id},{r.title},{r.title.split()[1]},{r.features['price']}\n" for r in query.results}
+        query.results = [Result(id=result.id, clicked=result.clicked) for result in query.results]
+    table.write_text("".join(["id,title,material,price\n", *rows.values()]))
+    _write(path, log)
+
+
+def _write(path: Path, sessions: Iterable[Session]) -> None:
     with path.open("w") as file:
-        file.writelines(session.model_dump_json(exclude_defaults=True) + "\n" for session in search_log(sessions, seed))
+        file.writelines(session.model_dump_json(exclude_defaults=True) + "\n" for session in sessions)
