@@ -28,6 +28,7 @@ def pytest_collection_modifyitems(items):
             "test_closed_by_default",
             "test_interruptions",
             "test_own_models",
+            "test_tutorials",
         }
         item.add_marker(pytest.mark.xdist_group("alone" if alone else "shared"))
 

@@ -1,6 +1,7 @@
 """Helpers that several test files use."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -15,6 +16,8 @@ SHARED = ROOT.parent / "shared/data"
 needs_data = pytest.mark.skipif(not SHARED.is_dir(), reason="the public data sets are not beside the checkout")
 
 COMMAND = [sys.executable, "-m", "sessionrank"]
+ON_RAY = os.environ | {"RAY_ADDRESS": "local"}
+"""For a command whose job is so small that it would start no Ray."""
 SMALL = ["model.dimension=20", "train.epochs=2", "train.batch_size=128"]
 
 

@@ -14,7 +14,7 @@ from sessionrank.config import job
 from support import ROOT, free_port
 
 PAGES = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
-_NO_KEYS = ("model.json", "rerank.trials", "tune.best", "rerank.network", "train.parquet", "model.py")
+_NO_KEYS = ("model.name", "model.json", "rerank.trials", "tune.best", "rerank.network", "train.parquet", "model.py")
 
 
 def test_the_page_of_job_keys_is_current():

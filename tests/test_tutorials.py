@@ -38,7 +38,7 @@ def downloaded(tmp_path_factory):
 def host(downloaded):
     with own_folder() as folder, Host(folder) as host:
         host.shell("ip link set lo up; mkdir home")
-        host.environment |= {"HF_HUB_CACHE": HF_HUB_CACHE, "LANG": "C.UTF-8"}
+        host.environment |= {"HF_HUB_CACHE": HF_HUB_CACHE, "LANG": "C.UTF-8", "RAY_worker_niceness": "0"}
         host.environment["PATH"] = f"{os.environ.get('TUTORIAL_BIN', '')}:{host.environment['PATH']}".lstrip(":")
         yield host
 

@@ -88,6 +88,7 @@ def test_two_workers_are_started_and_a_killed_one_is_replaced(cluster):
     assert {group["state"] for group in cluster.state("placement_groups")} == {"REMOVED"}
 
 
+@pytest.mark.slow
 def test_the_rayjobs_entry_point_spreads_eight_trials_over_new_nodes(cluster):
     """As under KubeRay, the job finds its cluster in RAY_ADDRESS, and cannot read its limits."""
     line = RAY_JOB["spec"]["entrypoint"].replace("/opt/sessionrank", str(ROOT)).replace("s3://BUCKET/clicks", "log.csv")
@@ -106,6 +107,7 @@ def test_the_rayjobs_entry_point_spreads_eight_trials_over_new_nodes(cluster):
     assert len(nodes) == 2 and not nodes & earlier
 
 
+@pytest.mark.slow
 def test_evaluate_joins_the_cluster(cluster, shop):
     write_log(cluster.folder / "later.csv", shop[500:550], 1_800_000_000)
     said = cluster.cli("evaluate", "runs/a", "later.csv", "--out", "later", environment={"RAY_ADDRESS": "auto"})
@@ -131,6 +133,7 @@ def test_where_the_limit_cannot_be_read_the_wait_has_a_deadline_and_keeps_the_pr
     assert {group["state"] for group in cluster.state("placement_groups")} == {"REMOVED"}
 
 
+@pytest.mark.slow
 def test_serve_gets_its_nodes_and_so_does_the_rayservices_config(cluster):
     key = {"SESSIONRANK_API_KEY": "given"}
     cluster.await_idle()

@@ -35,6 +35,7 @@ def sections(browser, run):
 def test_a_tuned_run_shows_every_part_with_the_figures_of_its_metrics(browser, tuned):
     shown, test = sections(browser, tuned), tuned.metrics["test"]
     assert list(shown) == [
+        "why",
         "figures",
         "reranker",
         "slices",

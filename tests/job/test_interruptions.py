@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from support import COMMAND, SMALL, contents, wait_until
+from support import COMMAND, ON_RAY, SMALL, contents, wait_until
 
 
 def alive(processes):
@@ -22,7 +22,7 @@ def alive(processes):
 
 def stop_at(command, moment, how):
     """Start the command, and signal it once `moment()` holds. Returns it and the processes that it had started."""
-    process = subprocess.Popen(command, start_new_session=True, stderr=subprocess.PIPE, text=True)
+    process = subprocess.Popen(command, env=ON_RAY, start_new_session=True, stderr=subprocess.PIPE, text=True)
     try:
         wait_until(lambda: moment() or process.poll() is not None)
         assert process.poll() is None, process.stderr.read()
@@ -47,6 +47,7 @@ MOMENTS = [
     "moments", [MOMENTS[1:2], pytest.param(MOMENTS, marks=pytest.mark.slow)], ids=["in training", "in every stage"]
 )
 def test_a_killed_job_ends_as_if_it_had_never_stopped(moments, shop_files, tmp_path):
+    """It is killed on Ray. Being small, it resumes without one."""
     words = [f"data.path={shop_files[0]}", *SMALL, "train.epochs=2", "train.batch_size=64"]
     out = tmp_path / "run"
     command = [*COMMAND, "run", *words, "train.checkpoint_seconds=0", "--out", out]

@@ -17,7 +17,7 @@ from support import ROOT
         ("data.columns.sesion=a", "did you mean data.columns.session?"),
         ("model.name=mhgnn", "there is no model 'mhgnn'; did you mean mhgnn-li?"),
         ("model=popularity", "model='popularity': should be a section"),
-        ("train.epochs=0", "train.epochs='0': should be greater than or equal to 1, or should be 'auto'"),
+        ("train.epochs=-1", "train.epochs='-1': should be greater than or equal to 0, or should be 'auto'"),
         ("train.learning_rate=.nan", "train.learning_rate='nan'"),
         ("model.dimension=64", "model: dimension (64) must be a multiple of interests (5)"),
         ("data.test_fraction=0.95", "leave nothing to train on"),

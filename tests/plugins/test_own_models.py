@@ -39,23 +39,17 @@ def installed(tmp_path_factory):
     return {"env": os.environ | {"PYTHONPATH": str(folder / "site")}, "cwd": folder}
 
 
+def run_decay(installed, shop, name, *words):
+    log = write_log(installed["cwd"] / "log.csv", shop[:500])
+    words = [f"data.path={log}", "model.name=decay", *SMALL, "train.refresh=false", "rerank.name=none", *words]
+    done = cli("run", *words, "--out", name, **installed)
+    assert done.returncode == 0, done.stderr
+    return installed["cwd"] / name
+
+
 @pytest.fixture(scope="module")
 def decay(installed, shop):
-    """Tuned, with each trial on two workers."""
-    log = write_log(installed["cwd"] / "log.csv", shop[:500])
-    words = [
-        f"data.path={log}",
-        "model.name=decay",
-        *SMALL,
-        "train.workers=2",
-        "tune.trials=2",
-        "train.refresh=false",
-        "rerank.name=none",
-        "tune.early_stopping=false",
-    ]
-    done = cli("run", *words, "--out", "run", **installed)
-    assert done.returncode == 0, done.stderr
-    return installed["cwd"] / "run"
+    return run_decay(installed, shop, "run")
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +64,9 @@ def test_its_author_runs_the_contract_tests(installed):
     assert "5 passed" in said
 
 
-def test_the_package_is_tuned_on_two_workers_and_compared(decay):
+@pytest.mark.slow
+def test_the_package_is_tuned_on_two_workers_and_compared(installed, shop):
+    decay = run_decay(installed, shop, "tuned", "train.workers=2", "tune.trials=2", "tune.early_stopping=false")
     metrics = json.loads((decay / "metrics.json").read_text())
     trials, systems = metrics["tune"]["trials"], metrics["test"]["systems"]
     assert metrics["training"]["workers"] == 2 and [trial["status"] for trial in trials] == ["completed"] * 2

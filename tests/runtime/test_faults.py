@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from sessionrank.runtime import local
-from support import COMMAND, SMALL, cli, free_port, wait_until
+from support import COMMAND, ON_RAY, SMALL, cli, free_port, wait_until
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ with ray_session():
 @pytest.mark.slow
 def test_a_killed_worker_is_replaced_and_sigterm_ends_a_run_quietly(shop_files, tmp_path):
     words = [f"data.path={shop_files[0]}", *SMALL, "train.epochs=999", "train.patience=999"]
-    job = psutil.Popen([*COMMAND, "run", *words, "--out", tmp_path], stderr=subprocess.PIPE, text=True)
+    job = psutil.Popen([*COMMAND, "run", *words, "--out", tmp_path], stderr=subprocess.PIPE, text=True, env=ON_RAY)
     try:
         wait_until((tmp_path / "checkpoints/train.state.safetensors").exists)
         (worker,) = (p for p in job.children(recursive=True) if "ray::_call" in " ".join(p.cmdline()))
@@ -53,6 +53,7 @@ def test_a_killed_worker_is_replaced_and_sigterm_ends_a_run_quietly(shop_files, 
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="HAProxy comes with Ray on Linux only")
+@pytest.mark.slow
 def test_a_proxy_that_does_not_start_is_one_line_and_rays_logs_are_kept(trained, tmp_path):
     broken = {"RAY_SERVE_HAPROXY_BINARY_PATH": "/bin/false", "TMPDIR": str(tmp_path)}
     served = cli("serve", trained.path, "--port", free_port(), env=os.environ | broken)

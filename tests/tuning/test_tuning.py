@@ -33,6 +33,7 @@ def test_tensorboard_reads_the_curves(tuned):
         assert read == [(point["step"], pytest.approx(point["score"])) for point in trial["curve"]]
 
 
+@pytest.mark.slow
 def test_failed_trials_are_recorded_and_tuning_goes_on(run_job, shop_files):
     space = "tune.space={model.interests: {grid: [5, 3]}, model.init_std: {grid: [0.02, 1.0e+38]}}"
     run = run_job(f"data.path={shop_files[0]}", *SMALL, "model.similarity=dot", "rerank.name=none", space)

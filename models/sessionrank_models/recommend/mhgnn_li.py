@@ -17,6 +17,7 @@ from sessionrank_models.recommend import sparse
 from sessionrank_models.recommend.graphs import MAX_NODES, HypergraphBatch, HypergraphSpec
 from sessionrank_models.recommend.layers import Derived, contrastive_loss, gru_states, mean, tanh
 from sessionrank_models.recommend.network import Network, NetworkConfig
+from sessionrank_models.recommend.prefixes import MAX_CLICKS
 from sessionrank_models.recommend.sparse import Links
 from sessionrank_models.step import Step
 
@@ -91,6 +92,7 @@ class HypergraphConfig(NetworkConfig):
 
 class MhgnnLiConfig(HypergraphConfig):
     name: Literal["mhgnn-li"] = "mhgnn-li"
+    prefixes_together: int = Field(16, ge=1, le=MAX_CLICKS)
 
 
 class HideConfig(HypergraphConfig):
