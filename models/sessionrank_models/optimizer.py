@@ -1,26 +1,31 @@
 """The optimiser of every network."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
 from sessionrank_models.devices import on_cpu
 
 
-class RowAdam(torch.optim.Optimizer):
-    """Adam that, given a sparse gradient from `summed_by_row`, reads and writes only the rows in it."""
+class RowAdam:
+    """Adam that, given a sparse gradient from `summed_by_row`, reads and writes only the rows in it.
+
+    It calls torch's kernel itself, because `torch.optim` takes seconds to import the compiler.
+    """
 
     def __init__(self, parameters: list[nn.Parameter], weight_decay: float) -> None:
-        super().__init__(parameters, {"lr": 0.0, "weight_decay": weight_decay})
+        self._parameters, self._weight_decay = parameters, weight_decay
+        self.state: dict[int, dict[str, Tensor]] = {}
+        """By the number of each parameter that has had a gradient."""
 
     @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
+    def step(self, learning_rate: float | Tensor) -> None:
         weights, gradients, means, squares, counts, write_back = [], [], [], [], [], []
-        for parameter in group["params"]:
+        for number, parameter in enumerate(self._parameters):
             if parameter.grad is None:
                 continue
-            state = self.state[parameter]
+            state = self.state.setdefault(number, {})
             if not state:
                 state["step"] = torch.zeros((), device=parameter.device)
                 state["mean"], state["square"] = torch.zeros_like(parameter), torch.zeros_like(parameter)
@@ -35,9 +40,10 @@ class RowAdam(torch.optim.Optimizer):
             squares.append(tensors[2])
             gradients.append(gradient)
             counts.append(state["step"])
-        adam(
-            weights, gradients, means, squares, [], counts, fused=True, amsgrad=False, maximize=False,
-            beta1=0.9, beta2=0.999, eps=1e-8, lr=group["lr"], weight_decay=group["weight_decay"],
+        torch._foreach_add_(counts, 1)
+        torch._fused_adam_(
+            weights, gradients, means, squares, [], counts, lr=cast(float, learning_rate), beta1=0.9, beta2=0.999,
+            weight_decay=self._weight_decay, eps=1e-8, amsgrad=False, maximize=False,
         )  # fmt: skip
         for whole, rows, part in write_back:
             whole.index_copy_(0, rows, part)

@@ -99,13 +99,12 @@ class Stepper:
 
     def _step(self, batch: Any, size: int, learning_rate: float | Tensor) -> Tensor:
         loss = self._backward(batch, size)
-        self.optimizer.param_groups[0]["lr"] = learning_rate
-        self.optimizer.step()
+        self.optimizer.step(learning_rate)
         return loss
 
     def _backward(self, batch: Any, size: int) -> Tensor:
         self.network.train()
-        self.optimizer.zero_grad()
+        self.network.zero_grad()
         with mixed_precision(self.precision, self.device):
             loss: Tensor = self._forward(batch, Step(size, self.share(size), self._random)) / size
         (loss * self.workers).backward()  # DDP averages over workers

@@ -61,8 +61,11 @@ def trained(kind, network, examples, steps=12):
     batches = np.array_split(examples.order(np.random.default_rng(0)), steps)
     for number, rows in enumerate([np.flatnonzero(examples.inputs.prefixes.lengths == 1)[: len(batches[0])], *batches]):
         results.append(stepper.step(stepper.batch(examples, rows), len(rows), number, 1e-4 * (number + 1)).item())
-    moments = (stepper.optimizer.state[weight].get("mean") for weight in stepper.network.parameters())
-    return results, [moment.cpu() for moment in moments if moment is not None]
+    return results, means_of(stepper)
+
+
+def means_of(stepper):
+    return [state["mean"].cpu() for _, state in sorted(stepper.optimizer.state.items())]
 
 
 def assert_alike(ours, theirs):
@@ -146,8 +149,7 @@ def test_the_step_is_one_graph_that_serves_a_whole_epoch(name, as_on_gpu):
                     step = torch.no_grad()(make_fx(eager)().forward)
                 else:
                     losses.append(step().item())
-        moments = (stepper.optimizer.state[weight].get("mean") for weight in stepper.network.parameters())
-        return losses[2 - traced :], [moment.cpu() for moment in moments if moment is not None]
+        return losses[2 - traced :], means_of(stepper)
 
     assert_alike(epoch(traced=True), epoch(traced=False))
 

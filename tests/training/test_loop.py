@@ -58,11 +58,10 @@ def test_row_adam_is_adam_on_the_touched_rows_and_leaves_the_others():
     start, rows = torch.randn(6, 3), torch.tensor([1, 4])
     ours, theirs = torch.nn.Parameter(start.clone()), torch.nn.Parameter(start[rows].clone())
     optimizers = RowAdam([ours], 0.01), torch.optim.Adam([theirs], 0.1, weight_decay=0.01)
-    optimizers[0].param_groups[0]["lr"] = 0.1
     for _ in range(4):
         theirs.grad = torch.randn(2, 3)
         ours.grad = torch.sparse_coo_tensor(rows[None], theirs.grad.clone(), (6, 3), check_invariants=True).coalesce()
-        for optimizer in optimizers:
-            optimizer.step()
+        optimizers[0].step(0.1)
+        optimizers[1].step()
     torch.testing.assert_close(ours[rows], theirs.data)
     assert torch.equal(ours[[0, 2, 3, 5]], start[[0, 2, 3, 5]])

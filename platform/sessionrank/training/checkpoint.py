@@ -32,7 +32,7 @@ class State:
 def checkpoint_writer(path: Path, stepper: Stepper, state: State) -> Callable[[], None]:
     """It holds a copy, so training can go on while it writes."""
     tensors = {f"network/{name}": tensor for name, tensor in learnt_state(stepper.network).items()}
-    for parameter, values in stepper.optimizer.state_dict()["state"].items():
+    for parameter, values in stepper.optimizer.state.items():
         tensors |= {f"{parameter}/{name}": tensor for name, tensor in values.items()}
     copies = {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
     return partial(save_tensors, path, copies, {"state": json.dumps(asdict(state))})
@@ -45,6 +45,5 @@ def load_checkpoint(path: Path, stepper: Stepper) -> State:
         group, _, name = key.partition("/")
         groups[group][name] = tensor.to(stepper.device)
     load_learnt(stepper.network, groups.pop("network"))
-    moments = {int(parameter): values for parameter, values in groups.items()}
-    stepper.optimizer.load_state_dict(stepper.optimizer.state_dict() | {"state": moments})
+    stepper.optimizer.state = {int(parameter): values for parameter, values in groups.items()}
     return State(**json.loads(metadata["state"]))

@@ -96,7 +96,10 @@ def _run_trials(
                 reuse_actors=True,
             ),
             run_config=ray.tune.RunConfig(
-                storage_path=scratch, verbose=0, failure_config=ray.tune.FailureConfig(max_failures=3)
+                storage_path=scratch,
+                verbose=0,
+                progress_reporter=ray.tune.CLIReporter(),
+                failure_config=ray.tune.FailureConfig(max_failures=3),
             ),
         ).fit()
     if any(record.status == "running" for record in store.records):
