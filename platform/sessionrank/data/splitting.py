@@ -4,6 +4,7 @@ The driver sees a bounded sample of the sessions' start times, and a line for ea
 cross each shuffle in parcels, a few for each block, since Ray Data sorts whatever it groups.
 """
 
+import math
 import os
 import pickle
 from collections import Counter
@@ -47,8 +48,10 @@ BUCKET_BYTES = 32 << 20
 """Sessions are built in buckets that each hold about this much of the input files."""
 PIECE_BYTES = 64 << 20
 """A larger file is read by several tasks."""
-BLOCK_BYTES = 8 << 20
+LEAST_BLOCK_BYTES = 8 << 20
 """A shuffle has a task for each block, and parcels are so compact that Ray's usual size would leave cores idle."""
+SLICE_BYTES = 256 << 10
+"""A shuffle of n blocks cuts each into n slices, and Ray keeps any object under 100 KB in the driver's memory."""
 PACKING = 4
 """About how much smaller Parquet or compressed text is than plain text."""
 SAMPLED_SESSIONS = 2_000_000
@@ -80,6 +83,10 @@ def bucket_count(unpacked_bytes: int) -> int:
     return max(cpus(), unpacked_bytes // BUCKET_BYTES)
 
 
+def block_bytes(unpacked_bytes: int) -> int:
+    return max(LEAST_BLOCK_BYTES, math.isqrt(unpacked_bytes * SLICE_BYTES))
+
+
 def with_buckets(rows: pa.Table, buckets: int) -> pa.Table:
     """Adds a `bucket` that depends on the `session` alone."""
     keys = rows["session"].combine_chunks().dictionary_encode()
@@ -91,14 +98,15 @@ def read_sessions(log: Log, every_type: bool, typed: bool) -> Sessions:
     """`every_type` is whether the log must have all of `data.events`, and `typed` whether types are kept."""
     packing = PACKING if log.format == "parquet" or log.files[0].source.file.is_packed() else 1
     sizes = stored_sizes(file.path for file in log.files)
-    buckets = bucket_count(packing * sum(sizes.values()))
+    unpacked = packing * sum(sizes.values())
+    buckets, block = bucket_count(unpacked), block_bytes(unpacked)
     pieces = [piece for file in log.files for piece in file.pieces(packing * sizes[file.path] // PIECE_BYTES)]
     try:
-        events = _read_files(pieces, buckets)
+        events = _read_files(pieces, buckets, block)
     except Exception as error:
         if len(pieces) == len(log.files) or not user_error(error):
             raise
-        events = _read_files(log.files, buckets)  # a cut fell inside a record, or the fault needs its true row
+        events = _read_files(log.files, buckets, block)  # a cut fell inside a record, or the fault needs its true row
     tally = sum(_counts(events), Tally())
     tally.check_events(log, every_type)
     every = -(-tally.events // (5 * SAMPLED_SESSIONS))
@@ -172,8 +180,8 @@ def _counts(parcels: Tables) -> Iterator[Any]:
         yield from map(pickle.loads, batch["counts"].drop_null().to_pylist())
 
 
-def _read_files(files: Sequence[LogFile], buckets: int) -> Tables:
-    return Pieces.of(files, BLOCK_BYTES).tables(partial(_read_file, buckets=buckets)).materialize()
+def _read_files(files: Sequence[LogFile], buckets: int, block: int) -> Tables:
+    return Pieces.of(files, block).tables(partial(_read_file, buckets=buckets)).materialize()
 
 
 def _read_file(file: LogFile, buckets: int) -> Iterator[pa.Table]:

@@ -95,7 +95,7 @@ def write_search_log(path: Path, sessions: int, seed: int = 0) -> None:
 
 def write_shop_searches(path: Path, table: Path, sessions: int, seed: int = 0) -> None:
     """A log of ids and clicks, and the table that has the products' titles and prices."""
-    log, rows = list(shop_search_log(sessions, 1.0, seed)), {}
+    log, rows = list(shop_search_log(sessions, 1.0, seed)), dict[object, str]()
     for query in (session.queries[0] for session in log):
         rows |= {r.id: f"{r.id},{r.title},{r.title.split()[1]},{r.features['price']}\n" for r in query.results}
         query.results = [Result(id=result.id, clicked=result.clicked) for result in query.results]
