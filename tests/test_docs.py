@@ -31,7 +31,9 @@ def test_the_readmes_examples_run(tmp_path):
     text, port = (ROOT / "README.md").read_text(), free_port()
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     here = {"cwd": tmp_path, "env": environment, "shell": True, "text": True}
-    subprocess.run("sessionrank simulate clicks.csv --sessions 300 --items 50", check=True, **here)
+    subprocess.run(
+        "sessionrank simulate clicks.csv --catalogue items.csv --sessions 300 --items 50", check=True, **here
+    )
     printed, server = {}, None
     try:
         for line in re.findall(r"^(?:sessionrank|curl) .*", "".join(re.findall(r"(?s)```sh\n(.*?)```", text)), re.M):
