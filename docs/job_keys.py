@@ -5,7 +5,7 @@ import json
 from pydantic import BaseModel
 
 from sessionrank.config.job import SECTIONS
-from sessionrank.config.sections import RerankConfig, TrainConfig
+from sessionrank.config.sections import EvaluationConfig, RerankConfig, TrackingConfig, TrainConfig
 from sessionrank.config.tune import TuneConfig
 from sessionrank_models.registry import built_in
 
@@ -59,6 +59,8 @@ def page():
         parts.append(section(f"`task: {name}`", *rows(sections["data"], "data."), *own))
         parts += models(built_in(name).values())
     parts.append(section("Training (`rerank` jobs take only the seed)", *rows(TrainConfig, "train.")))
+    reporting = [*rows(EvaluationConfig, "evaluation."), *rows(TrackingConfig, "tracking.")]
+    parts.append(section("Evaluation and tracking", *reporting))
     parts.append(section("Tuning", *rows(TuneConfig, "tune.")))
     parts.append(section("The ELM, in every task", *rows(RerankConfig, "rerank.")))
     return "\n\n".join(parts) + "\n"

@@ -21,12 +21,15 @@ torch.set_num_threads(1)
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One process has the tests that start clusters and kill jobs, and the other those that share a Ray."""
+    """One process has the tests that share a Ray. The other has those that start their own, and some that need none."""
     for item in items:
         alone = {item.path.parent.name, item.path.stem} & {
             "cluster",
             "test_closed_by_default",
+            "test_contract",
+            "test_gpu",
             "test_interruptions",
+            "test_networks",
             "test_own_models",
             "test_tutorials",
         }

@@ -59,6 +59,7 @@ def test_a_second_ray_up_leaves_the_head_running(cluster):
     assert cluster.state("nodes") == before
 
 
+@pytest.mark.slow
 def test_two_workers_are_started_and_a_killed_one_is_replaced(cluster):
     real = SHARED / "click-logs/yoochoose-100k.tsv"
     words = [f"data.path={real}", "train.epochs=10"] if real.exists() else ["data.path=log.csv", "train.epochs=100"]
@@ -114,6 +115,7 @@ def test_evaluate_joins_the_cluster(cluster, shop):
     assert "Joining the cluster" in said and metrics_of(cluster, "later")["test"]["sessions"] == 50
 
 
+@pytest.mark.slow
 def test_where_the_limit_cannot_be_read_the_wait_has_a_deadline_and_keeps_the_prepared_data(cluster):
     words = [
         "run",

@@ -98,6 +98,7 @@ def test_a_search_network_from_a_file_learns(run_job, logs):
     assert len(sessionrank.load(run).search(**request(sessions(1)[0]))["items"]) == 4
 
 
+@pytest.mark.slow
 def test_both_kinds_answer_over_http(decay, mlp, installed):
     asked, port = write_lines(installed["cwd"] / "asked", [{"items": ["sku-1", "sku-7"]}]), free_port()
     assert cli("predict", decay, asked, "--out", "replies", **installed).returncode == 0

@@ -117,6 +117,7 @@ def test_what_would_tie_or_go_unread_is_refused(by_id, run_job):
         run_job(*WORDS, f"data.path={by_id.job.data.path}")
 
 
+@pytest.mark.slow
 def test_weighting_closes_the_gap_to_the_true_grades(run_job, tmp_path):
     words = [*WORDS, f"data.path={write_lines(tmp_path / 'log.jsonl', shop(2000))}", f"data.cache={tmp_path}/cache"]
     raw, default, graded = (run_job(*words, *own) for own in (["data.propensities=none"], [], ["data.train_on=grades"]))

@@ -3,6 +3,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import pytest
 from ray import serve
 
 from sessionrank.serving.application import build
@@ -31,6 +32,7 @@ def test_requests_are_batched_and_one_that_breaks_the_model_fails_alone():
     assert max(model.batches) > 1
 
 
+@pytest.mark.slow
 def test_the_application_builds_from_the_arguments_of_a_serve_config(trained, shared_ray):
     """As Serve's controller does it for `import_path` and `args`."""
     from ray.serve._private.api import call_user_app_builder_with_args_if_necessary

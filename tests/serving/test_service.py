@@ -196,6 +196,7 @@ def test_a_flood_of_quick_requests_is_refused_before_the_replicas_and_still_coun
     assert statuses == {b"200": 2 * 16, b"503": 100 - 2 * 16} and refused() - before == 100 - 2 * 16
 
 
+@pytest.mark.slow
 def test_promotion_a_failed_one_a_killed_replica_and_a_rollback_under_load(service, requests, tuned, trained, tmp_path):
     old, new = sessionrank.load(trained), sessionrank.load(tuned)
     with writing_model_folder(tmp_path / "broken", {"task": "recommend", "model": {"name": "narm"}, "served": ""}):
