@@ -15,7 +15,7 @@ from harness import peer_result, table
 from sessionrank.config.sections import TrainConfig
 from sessionrank.evaluation.metrics import rank_metrics, target_ranks
 from sessionrank.training.loop import Loop
-from sessionrank.training.phases import Phase, TrainingData
+from sessionrank.training.phases import Phase, TrainingData, auto_batch_size
 from sessionrank_models.arrays import Ragged
 from sessionrank_models.recommend.index import SessionIndex
 from sessionrank_models.recommend.inputs import TrainingExamples
@@ -23,7 +23,7 @@ from sessionrank_models.recommend.prefixes import Examples
 from sessionrank_models.recommend.recommender import Recommender
 from sessionrank_models.registry import built_in
 
-VALIDATING = {"diginetica": 8000, "tmall": 1000}
+VALIDATING = {"diginetica": 8000, "tmall": 1000, "yoochoose": 3000}
 """So many of the last training sessions. Items that the others lack are left out of them, as the peers require."""
 _ENTROPY = {"loss": "cross-entropy", "logq": 1.0, "layers": [100], "sample_alpha": 0.5, "dropout_p_embed": 0.4}
 PEERS = {
@@ -42,11 +42,21 @@ class Sessions:
     @cached_property
     def frames(self):
         """Training and validation clicks, with the items numbered from 0."""
-        clicks = pd.read_parquet(self.data / "sessions" / self.name / "train.parquet")
+        clicks = self._clicks()
         later = clicks["session_id"] >= clicks["session_id"].unique()[-VALIDATING[self.name]]
         clicks["item_id"] = pd.Index(clicks["item_id"][~later].unique()).get_indexer(clicks["item_id"])
         held = clicks[later & (clicks["item_id"] >= 0)]
         return clicks[~later], held[held.groupby("session_id")["item_id"].transform("size") > 1]
+
+    def _clicks(self):
+        """Sessions are numbered in time order."""
+        if self.name != "yoochoose":
+            return pd.read_parquet(self.data / "sessions" / self.name / "train.parquet")
+        log = pd.read_csv(self.data / "click-logs/yoochoose-100k.tsv", sep="\t").sort_values("Time", kind="stable")
+        log = log[log.groupby("SessionId")["Time"].transform("size") > 1]
+        clicks = pd.DataFrame({"session_id": log["SessionId"].factorize()[0], "item_id": log["ItemId"].to_numpy()})
+        clicks = clicks.sort_values("session_id", kind="stable")
+        return clicks.assign(position=clicks.groupby("session_id").cumcount())
 
     @cached_property
     def rows(self):
@@ -75,7 +85,8 @@ def ours(sessions, device, name, model=None, **train):
         curve.append([building + loop.state.seconds, metrics["hr@20"].mean(), metrics["mrr@20"].mean()])
         return metrics["ndcg@20"]
 
-    recipe = {"epochs": config.EPOCHS, "batch_size": config.BATCH_SIZES[1], "learning_rate": config.LEARNING_RATE}
+    batch_size = auto_batch_size(len(window), config.BATCH_SIZES)
+    recipe = {"epochs": config.EPOCHS, "batch_size": batch_size, "learning_rate": config.LEARNING_RATE}
     settings, data = (
         TrainConfig(**recipe | train),
         TrainingData([len(window)], lambda _: window, network, lambda *_: validate),

@@ -15,7 +15,6 @@ PAPER = {  # Table II: P@20 and M@20 on Tmall, then on Diginetica
     "hide": ((37.12, 17.19), (53.26, 18.30)),
     "mhgnn-li": ((41.56, 20.14), (56.88, 20.44)),
 }
-WITH_ELM = ("stamp", "narm", "mhgnn-li")
 ABLATIONS = {
     "hypergraph-only": "model.line_graph=false",
     "line-graph-only": "model.hypergraph=false",
@@ -24,7 +23,7 @@ ABLATIONS = {
 
 
 def measure(given, data, name):
-    words = [ABLATIONS.get(name, f"model.name={name}"), *([] if name in WITH_ELM else ["rerank.name=none"])]
+    words = [ABLATIONS.get(name, f"model.name={name}"), *([] if name == "mhgnn-li" else ["rerank.name=none"])]
     folder = given.out / f"{data}-{0 if name == 'mhgnn-li' else name}"  # recommend.py's first seed
     return run(folder, *session_job(given.data, data), f"data.cache={given.out.resolve()}/cache", *words)
 
@@ -33,7 +32,7 @@ def row(label, metrics, system, paper=None):
     test = metrics["test"]
     ours = " / ".join(percent(test["systems"][system][metric]) for metric in ("hr@20", "mrr@20"))
     lengths = [percent(test["slices"][length]["systems"][system]["hr@20"]) for length in ("short", "long")]
-    validation = percent(metrics["validation"]["systems"][system]["ndcg@20"]) if label.endswith("ELM") else ""
+    validation = percent(metrics["validation"]["systems"][system]["ndcg@20"])
     return [label, ours, "{:.2f} / {:.2f}".format(*paper) if paper else "", *lengths, validation]
 
 
@@ -44,7 +43,6 @@ def main():
         rows = [row(name, runs["mhgnn-li"], name) for name in ("popularity", "repeat", "session_knn")]
         rows += [row(name, runs[name], "first_stage", figures[SETS.index(data)]) for name, figures in PAPER.items()]
         rows += [row(name, runs[name], "first_stage") for name in ABLATIONS]
-        rows += [row(f"{name} + ELM", runs[name], "final") for name in WITH_ELM]
         table(data, ["HR@20 / MRR@20", "The paper's", "HR@20, short", "Long", "Validation nDCG@20"], rows)
         costs = [
             [name, f"{metrics['timing']['train_examples_per_second']:,.0f}", f"{metrics['seconds']:.0f}"]

@@ -1,6 +1,8 @@
 """Simulated logs of ten and a hundred million events, and of a million items."""
 
+import json
 import re
+import shutil
 import signal
 import subprocess
 import threading
@@ -51,6 +53,26 @@ def preparation(given):
     table("Events", ["Seconds for sessions", "GB"], rows)
 
 
+def test_set(given):
+    """The driver's own memory while it ranks and reports a small and a large test part of one log."""
+    log, rows = simulated(given, "events-10000000", 2_000_000, 200_000), []
+    job = [f"data.path={log}", "model.name=popularity", "rerank.name=none", "train.refresh=false"]
+    for share in (0.05, 0.5):
+        shutil.rmtree(out := given.out / "test-set", ignore_errors=True)
+        words = [*job, "data.index_sessions=10000", "data.validation_fraction=0", f"data.test_fraction={share}"]
+        driver = psutil.Popen(
+            [*COMMAND, "run", *words, "--out", out], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+        )
+        next(line for line in driver.stderr if line.startswith(b"Fitting the first stage"))
+        peak = 0
+        while driver.poll() is None:
+            peak = max(peak, (held := driver.memory_info()).rss - held.shared)
+            time.sleep(0.05)
+        examples = json.loads((out / "metrics.json").read_text())["test"]["examples"]
+        rows.append([f"{examples:,}", f"{peak / 1e9:.2f}"])
+    table("Test examples", ["The driver's GB"], rows)
+
+
 def catalogue(given):
     log, rows = simulated(given, "million-items", 520_000, 6_000_000), []
     jobs = {
@@ -77,6 +99,6 @@ def whole_job(given):
 
 
 if __name__ == "__main__":
-    given = arguments(__doc__, ["preparation", "catalogue", "whole_job"]).parse_args()
+    given = arguments(__doc__, ["preparation", "test_set", "catalogue", "whole_job"]).parse_args()
     for part in given.only:
         globals()[part](given)

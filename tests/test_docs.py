@@ -8,8 +8,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from sessionrank.config import job
 from support import ROOT, free_port
 
@@ -25,7 +23,6 @@ def test_the_example_of_a_typed_job():
     assert tuple(doctest.testmod(job)) == (0, 1)
 
 
-@pytest.mark.slow
 def test_the_readmes_examples_run(tmp_path):
     """As they stand, but for the port, on a small simulated log. `make` has run if this test does."""
     text, port = (ROOT / "README.md").read_text(), free_port()

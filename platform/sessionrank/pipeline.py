@@ -42,7 +42,7 @@ ENOUGH_TO_REFIT = 0.5
 
 
 def run(job: Job, folder: RunFolder, logger: Logger) -> dict[str, Any]:
-    """Do whatever the run folder still lacks, and return the metrics. Ray must be up."""
+    """Do whatever the run folder still lacks, and return the metrics."""
     discard_damaged(folder.checkpoints, logger.say)
     pipeline = Pipeline(job, folder, logger)  # read and split
     pipeline, tuning = pipeline.tune()

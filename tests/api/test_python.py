@@ -12,7 +12,8 @@ import ray.data
 
 import sessionrank
 from sessionrank import SessionRankError
-from support import cli, random_sessions, write_log
+from sessionrank.api import runs
+from support import ON_RAY, cli, random_sessions, write_log
 
 QUICK = {"model.name": "session_knn", "rerank": {"name": "none"}}
 KINDS = {"pandas": lambda frame: frame, "polars": pl.from_pandas, "arrow": pa.table, "ray": ray.data.from_pandas}
@@ -93,5 +94,17 @@ def test_two_runs_in_one_process_each_start_their_own_ray(log, tmp_path):
 import sessionrank
 print(*(sessionrank.run(data={str(log)!r}, out=out, overrides={QUICK}).metrics["test"]["digest"] for out in "ab"))
 """
-    first, second = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).split()
+    first, second = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=ON_RAY).split()
     assert first == second
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "is_small"),
+    [("a.csv", 2_000_000, True), ("a.CSV", 2_100_000, False), ("a.gz", 500_000, True), ("a.parquet", 600_000, False)],
+)
+def test_a_packed_file_must_be_smaller_to_do_without_ray(name, size, is_small, tmp_path, monkeypatch):
+    monkeypatch.setattr(runs, "has_ray", lambda: False)
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    (file := tmp_path / name).write_bytes(bytes(size))
+    job = sessionrank.Job(data={"path": str(file)}, train={"device": "cpu"})
+    assert runs._is_small(job, [file], tmp_path) is is_small

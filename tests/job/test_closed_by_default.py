@@ -11,7 +11,6 @@ from support import SMALL
 
 
 @pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ip"), reason="a network namespace needs root and iproute2")
-@pytest.mark.slow
 def test_local_mode_sends_nothing_listens_on_loopback_and_leaves_no_process(shop_files, tmp_path):
     (tmp_path / "home").mkdir()
     plain = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "GLOO_", "AWS_"))}

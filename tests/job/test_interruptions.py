@@ -43,8 +43,9 @@ MOMENTS = [
 ]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("moments", [MOMENTS[1:2], MOMENTS], ids=["in training", "in every stage"])
+@pytest.mark.parametrize(
+    "moments", [MOMENTS[1:2], pytest.param(MOMENTS, marks=pytest.mark.slow)], ids=["in training", "in every stage"]
+)
 def test_a_killed_job_ends_as_if_it_had_never_stopped(moments, shop_files, tmp_path):
     """It is killed on Ray. Being small, it resumes without one."""
     words = [f"data.path={shop_files[0]}", *SMALL, "train.epochs=2", "train.batch_size=64"]

@@ -20,7 +20,8 @@ from support import COMMAND, ON_RAY, SMALL, cli, free_port, wait_until
 )
 def test_the_object_store_fits_the_memory_and_what_ray_accepts(available, shared, expected, monkeypatch):
     monkeypatch.setattr(local.shutil, "disk_usage", lambda path: psutil.disk_usage("/")._replace(free=shared))
-    assert local.object_store_bytes(available) == expected
+    assert local.object_store_bytes(available, cpus=64) == expected
+    assert local.object_store_bytes(available, cpus=1) == min(expected, 768 << 20)
 
 
 def test_workers_find_the_users_credentials_which_outlive_the_private_home(tmp_path):

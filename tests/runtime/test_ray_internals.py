@@ -4,6 +4,7 @@ import inspect
 import re
 
 import ray
+from ray._private import ray_constants
 
 from sessionrank.runtime import cluster_kv, ray_internals
 from sessionrank.runtime.local import SETUP_HOOK
@@ -30,6 +31,11 @@ def test_those_of_the_core(shared_ray):
     assert cluster_kv.get("probe/a") is None
 
 
+def test_a_private_ray_starts_no_idle_process_and_takes_no_fixed_port(shared_ray):
+    assert set(ray_internals._node().all_processes) <= {"gcs_server", "raylet", "reaper"}
+    assert ray_internals._node().dashboard_agent_listen_port != ray_constants.DEFAULT_DASHBOARD_AGENT_LISTEN_PORT
+
+
 def test_those_of_jobs_and_serve():
     """The tests of the cluster and of the service call them."""
     from ray.job_submission import JobSubmissionClient
@@ -41,4 +47,4 @@ def test_those_of_jobs_and_serve():
     assert "_run_router_in_separate_loop" in InitHandleOptionsBase.__dataclass_fields__
     assert callable(_get_global_client) and callable(ServeController.get_http_config)
     assert ray_internals.serve_uses_haproxy() is False
-    assert ray._private.ray_constants.WORKER_PROCESS_SETUP_HOOK_ENV_VAR == SETUP_HOOK
+    assert ray_constants.WORKER_PROCESS_SETUP_HOOK_ENV_VAR == SETUP_HOOK

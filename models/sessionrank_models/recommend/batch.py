@@ -80,6 +80,7 @@ class NodeBatch(Batch):
 
     click_node: Tensor  # [T]
     node_input: Tensor  # [N]
+    nodes: Links  # node -> prefix
 
     INTO_INPUTS: ClassVar[tuple[str, ...]] = ("click_input", "node_input")
 
@@ -119,7 +120,8 @@ def node_fields(prefixes: Prefixes, device: torch.device) -> tuple[dict[str, Any
     """The fields of a `NodeBatch`, and the offsets of each prefix's nodes."""
     fields, items, click_input = click_fields(prefixes, device)
     click_node, node_input, offsets = _nodes(items.values, items.offsets, click_input)
-    return fields | {"click_node": on_device(click_node, device), "node_input": on_device(node_input, device)}, offsets
+    fields |= {"click_node": on_device(click_node, device), "node_input": on_device(node_input, device)}
+    return fields | {"nodes": to_prefix(offsets, device)}, offsets
 
 
 @kernel()

@@ -11,7 +11,6 @@ from sessionrank_models.recommend import sparse
 from sessionrank_models.recommend.batch import NodeBatch
 from sessionrank_models.recommend.inputs import NodeSpec
 from sessionrank_models.recommend.network import Network, NetworkConfig
-from sessionrank_models.recommend.sparse import Links
 from sessionrank_models.step import Step
 
 
@@ -60,10 +59,7 @@ class Fgnn(Network):
         return self._read(batch, nodes), 0.0
 
     def _read(self, batch: NodeBatch, nodes: Tensor) -> Tensor:
-        prefix = torch.empty_like(batch.node_input).scatter_(0, batch.click_node, batch.clicks.target)
-        firsts = torch.searchsorted(prefix, torch.arange(batch.clicks.targets + 1, device=prefix.device))
-        links = Links(torch.arange(len(nodes), device=prefix.device), prefix, len(nodes), batch.clicks.targets, firsts)
-        everywhere = torch.ones(len(nodes), 1, dtype=torch.bool, device=prefix.device)
+        links, everywhere = batch.nodes, nodes.new_ones(len(nodes), 1, dtype=torch.bool)
         last = query = nodes.index_select(0, batch.click_node.index_select(0, batch.last_click))
         joined = torch.cat([last, last], 1)
         for _ in range(self.config.readout_steps):

@@ -22,7 +22,6 @@ NEIGHBOUR_ITEMS = 20
 
 @dataclass(frozen=True)
 class HypergraphBatch(NodeBatch):
-    nodes: Links  # node -> prefix
     incidence: Links  # node -> hyperedge. Each prefix ends with an edge of all its nodes, for interests.
     interest_link: Tensor  # [N] each node's link into that last edge
     neighbour_items: Tensor  # the items of the batch's distinct neighbours
@@ -57,7 +56,6 @@ class HypergraphSpec(InputSpec):
         items = index.sets.take(np.append(distinct, distinct[-1:]), NEIGHBOUR_ITEMS)  # a spare one, for `Room`
         return HypergraphBatch(
             **fields,
-            nodes=to_prefix(node_offsets, device),
             incidence=Links(node, edge, len(interest_link), len(edges.values) + len(edges), parts),
             interest_link=interest_link,
             neighbour_items=on_device(items.values.astype(np.int64), device),

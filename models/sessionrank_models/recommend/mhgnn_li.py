@@ -189,7 +189,7 @@ class Readout(nn.Module):
             + self.q4(self.w4(session).sigmoid()).float().index_select(0, prefix)
             + self.q5(self.w5(tanh(z)).sigmoid())
         )[
-            # eq. 18: [T, K]
+              # eq. 18: [T, K]
             : len(clicks)
         ]
         return sparse.spread(batch.clicks, weights, clicks.view(*weights.shape, -1)).flatten(1)  # eq. 19

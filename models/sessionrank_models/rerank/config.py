@@ -1,4 +1,4 @@
-"""The second stage's settings. They stand apart so that checking a job need not load torch."""
+"""The second stage's settings. They stand apart so that `inspect` need not load torch."""
 
 from typing import Literal
 

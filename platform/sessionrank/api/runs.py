@@ -29,8 +29,11 @@ from sessionrank.runtime.session import ADDRESS, ray_session
 from sessionrank.tasks import get_task
 from sessionrank.tuning.space import SearchSpace
 
-SMALL_BYTES = 512 << 10
-"""On less input than this, starting Ray and its workers would take longer than the job."""
+SMALL_BYTES = 2 << 20
+"""On less plain text than this, about 50,000 events, Ray's workers take longer to start than they save."""
+PACKING = 4
+"""A file of any other kind counts so many times its size."""
+_PLAIN_TEXT = (".csv", ".tsv", ".txt", ".json", ".jsonl")
 
 
 def run(
@@ -154,7 +157,8 @@ def _is_small(job: Job, files: Iterable[storage.PathLike], folder: Path) -> bool
     is_heavy = job.tune.is_on or train.workers not in ("auto", 1) or wants_gpu or hasattr(job.model, "encoder")
     if has_ray() or os.environ.get(ADDRESS) or is_heavy or any(map(storage.is_remote, [folder, *paths])):
         return False
-    return sum(path.stat().st_size for path in paths) < SMALL_BYTES
+    sizes = (path.stat().st_size * (1 if path.suffix.lower() in _PLAIN_TEXT else PACKING) for path in paths)
+    return sum(sizes) < SMALL_BYTES
 
 
 @contextmanager

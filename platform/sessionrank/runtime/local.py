@@ -19,6 +19,7 @@ import psutil
 from sessionrank.runtime.watchdog import guarding
 
 CONTACT = "contact.json"
+STORE_BYTES_A_CORE = 768 << 20
 _ROOT, _PREFIX = Path("/tmp"), "sessionrank-"  # socket paths are too short for a deep TMPDIR
 Settings = Callable[[Path], Mapping[str, str]]
 _SETTINGS = {
@@ -79,11 +80,12 @@ def private_ray(settings: Settings) -> Iterator[Path]:
     with guarding(str(folder)), _closed_ray(settings(folder)):
         from sessionrank.runtime import ray_internals
 
+        cpus = ray_internals.usable_cpus()
         with environment(_private_home(folder)):
             ray_internals.start_in(
                 folder,
-                num_cpus=ray_internals.usable_cpus(),
-                object_store_memory=object_store_bytes(ray_internals.available_memory()),
+                num_cpus=cpus,
+                object_store_memory=object_store_bytes(ray_internals.available_memory(), cpus),
                 include_dashboard=False,
                 log_to_driver=False,
                 configure_logging=False,
@@ -106,15 +108,15 @@ def _closed_ray(settings: Mapping[str, str]) -> Iterator[Any]:
             ray.shutdown()
 
 
-def object_store_bytes(available: int) -> int:
-    """A fifth of the memory. Ray spills what does not fit to disk.
+def object_store_bytes(available: int, cpus: int) -> int:
+    """A fifth of the memory, and no more than the cores can work on. Ray spills what does not fit to disk.
 
     It must fit `/dev/shm`. Where that is tiny, as Docker's 64 MB, Ray keeps the store in a file, and refuses a large
     one. So it does on a Mac.
     """
     shared = shutil.disk_usage("/dev/shm").free if Path("/dev/shm").is_dir() else 0
     most = min(0.9 * shared, 16 << 30) if shared >= 512 << 20 else 2 << 30
-    return int(max(min(0.2 * available, most), 128 << 20))
+    return int(max(min(0.2 * available, cpus * STORE_BYTES_A_CORE, most), 128 << 20))
 
 
 def _private_home(folder: Path) -> dict[str, str]:

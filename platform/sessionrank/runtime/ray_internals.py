@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants, utils, worker
+from ray._private import parameter, ray_constants, services, utils, worker
 from ray._private.authentication_test_utils import reset_auth_token_state
 from ray.experimental import internal_kv
 
@@ -26,8 +28,14 @@ def reread_network_settings() -> None:
 
 
 def start_in(folder: Path, **options: Any) -> None:
+    """Without the processes that serve a dashboard, an autoscaler or a terminal, which take seconds to start.
+
+    The node's agent takes any free port. On Ray's fixed one, it would wait for every other Ray of this machine.
+    """
+    lean = partial(parameter.RayParams, no_monitor=True, include_log_monitor=False, dashboard_agent_listen_port=0)
     try:
-        ray.init(address="local", _temp_dir=str(folder), **options)
+        with patch.object(parameter, "RayParams", lean), patch.object(services, "start_api_server", _no_dashboard):
+            ray.init(address="local", _temp_dir=str(folder), **options)
     except Exception as error:  # on a machine that is too busy, Ray raises a bare one
         raise TransientError(f"Ray did not start: {str(error).strip().partition('\n')[0]}") from None
 
@@ -100,6 +108,11 @@ def blocking_handle(deployment: str, application: str) -> Any:
     handle = serve.get_deployment_handle(deployment, application)
     handle._init(_run_router_in_separate_loop=True)
     return handle
+
+
+def _no_dashboard(*given: object, **options: object) -> tuple[str, None]:
+    """Its URL and its process."""
+    return "", None
 
 
 def _node() -> Any:

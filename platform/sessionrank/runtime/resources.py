@@ -60,9 +60,13 @@ class Capacity:
 
     @classmethod
     def of_cluster(cls) -> "Capacity":
-        """As the driver sees it. Without a Ray, this machine's CPUs."""
+        """As the driver sees it.
+
+        Without a Ray it is one core. This process cannot bind its threads, and beside any busy program two unbound
+        threads train several times more slowly than one.
+        """
         if not ray.is_initialized():
-            return cls([Node(ray_internals.usable_cpus(), 0, ray_internals.available_memory())], True, True)
+            return cls([Node(1, 0, ray_internals.available_memory())], True, True)
         live = live_nodes()
         if ray_internals.started_by_this_process():
             return cls(live, True, len(live) == 1)

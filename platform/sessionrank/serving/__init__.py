@@ -1,1 +1,1 @@
-"""Model folders, and the three ways to use one: in Python, in batch and over HTTP."""
+"""Answering requests with a saved model: from a file, or over HTTP."""

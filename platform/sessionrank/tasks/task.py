@@ -117,8 +117,10 @@ class Task(ABC):
 
     def overlap(self, shards: Shards, learnt: Shards | ModelFolder) -> str | None:
         """How the shards overlap what a model learns from, if they do."""
-        is_saved = isinstance(learnt, ModelFolder)
-        seen = storage.read_arrays(learnt.path / SEEN)["digests"] if is_saved else self._all_digests(learnt)  # type: ignore[union-attr, arg-type]
+        if isinstance(learnt, ModelFolder):
+            seen = storage.read_arrays(learnt.path / SEEN)["digests"]
+        else:
+            seen = self._all_digests(learnt)
         repeated = np.isin(own := self._all_digests(shards), seen) & (own != 0)
         return (
             f"repeats {repeated.sum():,} {self.UNIT} that the model learns from" if repeated.mean() > REPEATS else None

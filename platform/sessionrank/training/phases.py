@@ -108,8 +108,8 @@ def phases_of(
         name, start, config, sizes = lesson.split.name, lesson.start, lesson.start.config, shard_sizes(path)
         if not sum(sizes):
             raise SessionRankError(f"no training example is left: {start.NO_EXAMPLES}")
-        size = int(np.clip(2 ** np.floor(np.log2(sum(sizes) / EPOCH_STEPS)), *config.BATCH_SIZES))
-        size = phases[-1].batch_size if lesson.continues else _given(settings.batch_size, size)
+        size = _given(settings.batch_size, auto_batch_size(sum(sizes), config.BATCH_SIZES))
+        size = phases[-1].batch_size if lesson.continues else size
         rate, load = lesson.rate * _given(settings.learning_rate, config.LEARNING_RATE), partial(_load, start, path)
         untrained = start.new_network if start.ranks_untrained else None
         if config.pretraining:
@@ -121,6 +121,10 @@ def phases_of(
         data = TrainingData(sizes, load, start.new_network, validates, untrained)
         phases.append(Phase(name, folder, data, lesson.epochs or _given(settings.epochs, config.EPOCHS), size, rate))
     return phases
+
+
+def auto_batch_size(examples: int, limits: tuple[int, int]) -> int:
+    return int(np.clip(2 ** np.floor(np.log2(examples / EPOCH_STEPS)), *limits))
 
 
 def training_summary(reports: Mapping[str, Mapping[str, Any]], metric: str) -> dict[str, Any]:

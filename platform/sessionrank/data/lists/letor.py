@@ -39,7 +39,9 @@ def read_letor(file: File | str) -> Labelled:
     path, labels, queries, blocks = str(file), [], [], []
     for lines, numbers in _chunks(file):
         label, query, block = _parse(path, lines, numbers)
-        labels.append(label), queries.append(query), blocks.append(block)  # type: ignore[func-returns-value]
+        labels.append(label)
+        queries.append(query)
+        blocks.append(block)
         check_size(path, sum(map(len, blocks)), block.shape[1])
     width = max(block.shape[1] for block in blocks)
     features = np.concatenate([np.pad(block, ((0, 0), (0, width - block.shape[1]))) for block in blocks])

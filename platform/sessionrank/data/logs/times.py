@@ -17,6 +17,7 @@ ISO = "ISO 8601"
 _DECIMALS = {"s": 9, "ms": 6, "us": 3, "ns": 0}  # how many decimal places of a unit are whole nanoseconds
 _EPOCH_FLOOR = 10**8  # seconds, in 1973: a smaller number is not taken for a date
 _NUMBER = r"^[-+]?\d+([.,]\d*)?([eE][-+]?\d\d?)?$"
+_ISO_START = r"^\d{4}-\d\d-\d\d($|[T ]\d\d[\d:.,]* ?($|[^AaPp \d:.,]))"
 _COMPACT = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0-5]\d){1,2})?$"
 _SHORT_DATE = r"^(\d\d0[1-9]|\d\d1[0-2]|0?[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])$"  # MMDD or YYMMDD
 _FAR = r"^((0\d|1[0-6]|2[3-9]|[3-9]\d)\d\d-\d\d-\d\d|(0|-1)(\.0*)?$|-6213559\d+$|25340\d{7}(\d{3})*$|-?infinity$)"
@@ -112,9 +113,7 @@ def choose_clock(text: pa.Array, time_format: str | None, where: str) -> Clock:
         if pc.all(pc.match_substring_regex(numbers, _COMPACT)).as_py():
             return Clock("%Y%m%d")
         return _numeric_clock(pc.replace_substring(numbers, ",", ".").cast(pa.float64()), where)
-    if 2 * pc.match_substring_regex(text, r"^\d{4}-\d\d-\d\d($|[T ]\d\d[\d:.,]* ?($|[^AaPp \d:.,]))").true_count >= len(
-        text
-    ):
+    if 2 * pc.match_substring_regex(text, _ISO_START).true_count >= len(text):
         return Clock(ISO)
     distinct = text.unique()
     spread = distinct[:: max(1, len(distinct) // 500)]

@@ -37,6 +37,7 @@ class ClickRanker(Ranker):
     hidden: Array | None = None
     """Items to treat as if no training session held them."""
     listed: Array | None = None
+    """The items that may be candidates, if not all."""
 
     @classmethod
     def own_fields(cls, folder: ModelFolder) -> dict[str, Any]:
