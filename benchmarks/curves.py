@@ -26,12 +26,25 @@ from sessionrank_models.registry import built_in
 VALIDATING = {"diginetica": 8000, "tmall": 1000, "yoochoose": 3000}
 """So many of the last training sessions. Items that the others lack are left out of them, as the peers require."""
 _ENTROPY = {"loss": "cross-entropy", "logq": 1.0, "layers": [100], "sample_alpha": 0.5, "dropout_p_embed": 0.4}
-PEERS = {
-    "GRU4Rec's own code, its authors' settings": ("gru4rec", {}),
-    "GRU4Rec's own code, 100 units, cross-entropy": ("gru4rec", _ENTROPY | {"batch_size": 512, "learning_rate": 0.1}),
-    "RecBole GRU4Rec": ("recbole", {"model": "GRU4Rec", "train_batch_size": 4096, "learning_rate": 0.003}),
-    "RecTools SASRec": ("rectools", {"batch_size": 1024, "lr": 0.005}),
+_FEW_SAMPLES = {"n_sample": 512, "sample_alpha": 0.2, "dropout_p_hidden": 0.2, "momentum": 0.0, "batch_size": 256}
+_TUNED = {
+    "GRU4Rec's own code: 100 units": ("gru4rec", _ENTROPY | {"batch_size": 512, "learning_rate": 0.1}),
+    "The same with 512 negatives": ("gru4rec", _ENTROPY | _FEW_SAMPLES | {"learning_rate": 0.15}),
 }
+PEERS = {
+    "diginetica": _TUNED
+    | {
+        "RecBole GRU4Rec": ("recbole", {"model": "GRU4Rec", "train_batch_size": 4096, "learning_rate": 0.003}),
+        "RecTools SASRec": ("rectools", {"batch_size": 1024, "lr": 0.005}),
+    },
+    "yoochoose": _TUNED
+    | {
+        "The same with its authors' settings": ("gru4rec", {"paramfile": "yoochoose_xe_shared_best"}),
+        "RecBole GRU4Rec": ("recbole", {"model": "GRU4Rec", "train_batch_size": 512, "learning_rate": 0.01}),
+        "RecTools SASRec": ("rectools", {"batch_size": 128, "lr": 0.005, "loss": "softmax"}),
+    },
+}
+"""For each data set, the peers and their settings."""
 
 
 @dataclass
@@ -124,12 +137,12 @@ def report(title, own, peers):
 
 
 def add_peer_options(parser, seconds):
-    parser.add_argument("--peers", nargs="*", choices=sorted({peer for peer, _ in PEERS.values()}), default=[])
+    parser.add_argument("--peers", nargs="*", choices=["gru4rec", "recbole", "rectools"], default=[])
     parser.add_argument("--seconds", type=float, default=seconds, help="for each peer's training")
     return parser
 
 
 def peer_curves(sessions, device, given):
     """GRU4Rec's own code is not fetched: put a checkout of it on PYTHONPATH."""
-    chosen = {name: job for name, job in PEERS.items() if job[0] in given.peers}
+    chosen = {name: job for name, job in PEERS[sessions.name].items() if job[0] in given.peers}
     return {name: theirs(sessions, device, given.out, *job, given.seconds) for name, job in chosen.items()}

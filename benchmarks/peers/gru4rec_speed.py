@@ -10,7 +10,7 @@ KEYS = {"item_key": "item_id", "session_key": "session_id", "time_key": "time"}
 
 def main():
     code, evaluation, stopwatch = import_module("gru4rec_pytorch"), import_module("evaluation"), Stopwatch()
-    theirs = import_module("paramfiles.diginetica_bprmax_shared_best").gru4rec_params
+    theirs = import_module(f"paramfiles.{SETTINGS.pop('paramfile', 'diginetica_bprmax_shared_best')}").gru4rec_params
     model = code.GRU4Rec(**theirs | {"n_epochs": 40} | SETTINGS, device=torch.device(DEVICE))
     train, validation = (frame.assign(time=range(len(frame))) for frame in (TRAIN, VALIDATION))
     batches = code.SessionDataIterator.__call__
