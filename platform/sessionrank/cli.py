@@ -154,10 +154,11 @@ def predict(
     requests: Annotated[str, typer.Argument(metavar="REQUESTS", help="JSON Lines or Parquet.")],
     out: Annotated[str, typer.Option(metavar="FILE", help="Parquet if it ends in .parquet, else JSON Lines.")],
     k: Annotated[int | None, typer.Option(help="Length of the list where a request gives none.")] = None,
+    device: Annotated[str, typer.Option(help="Where the network runs, such as cuda.")] = "cpu",
     plugin: Plugins = None,
 ) -> None:
     """Rank a file of requests."""
-    typer.echo(f"{sessionrank.predict(model, requests, out, k):,} replies in {out}")
+    typer.echo(f"{sessionrank.predict(model, requests, out, k, device=device):,} replies in {out}")
 
 
 @app.command()

@@ -194,3 +194,10 @@ def test_a_click_that_comes_after_the_next_query_stays_with_its_own(tmp_path):
     text = "sid,title,q,doc,click,time\n" + "".join(f"1,,{row}\n" for row in rows)
     turns = [(query.query, [r.id for r in query.results]) for query in read(tmp_path / "log", text)[0].queries]
     assert turns == [("a", ["x", "y"]), ("b", ["z", "w"]), ("a", ["x"])]
+
+
+def test_a_feature_may_have_a_currency_or_a_typographic_minus(tmp_path):
+    rows = ["s,q,a,$1299.50", "s,q,b,\N{MINUS SIGN}0.5", "s,q,c,20 EUR"]
+    (file := tmp_path / "log.csv").write_text("\n".join(["session,query,id,price", *rows]))
+    (session,) = plan_search_log(str(file), SearchLogOptions(columns={"features": ["price"]})).sessions()
+    assert [result.features["price"] for result in session.queries[0].results] == [1299.5, -0.5, 20]

@@ -77,3 +77,11 @@ def test_a_large_input_keeps_its_order(patience, trained, model, shop, shared_ra
         assert_same(reply, expected)
     with pytest.raises(SessionRankError, match=r"^[^\n]*line 401: items[^\n]*$"):
         sessionrank.predict(trained, write_lines(tmp_path / "in", [*requests[:400], {"items": 3}]), tmp_path / "out")
+
+
+@pytest.mark.parametrize("device", ["cuda:99", "gpu"])
+def test_a_device_that_is_not_there_is_refused(device, trained, tmp_path):
+    requests = write_lines(tmp_path / "in", [{"items": ["sku-1"]}])
+    with pytest.raises(SessionRankError, match=rf"^torch cannot use the device '{device}'[^\n]*$"):
+        sessionrank.predict(trained, requests, device=device)
+    assert sessionrank.predict(trained, requests, device="cpu:0") == sessionrank.predict(trained, requests)

@@ -13,20 +13,29 @@ from sessionrank.storage import PathLike
 
 
 @overload
-def predict(model: PathLike, requests: Table | PathLike, out: PathLike, k: int | None = None) -> int: ...
-@overload
-def predict(model: PathLike, requests: Table | PathLike, out: None = None, k: int | None = None) -> pa.Table: ...
 def predict(
-    model: PathLike, requests: Table | PathLike, out: PathLike | None = None, k: int | None = None
+    model: PathLike, requests: Table | PathLike, out: PathLike, k: int | None = None, *, device: str = "cpu"
+) -> int: ...
+@overload
+def predict(
+    model: PathLike, requests: Table | PathLike, out: None = None, k: int | None = None, *, device: str = "cpu"
+) -> pa.Table: ...
+def predict(
+    model: PathLike,
+    requests: Table | PathLike,
+    out: PathLike | None = None,
+    k: int | None = None,
+    *,
+    device: str = "cpu",
 ) -> int | pa.Table:
     """Rank every request of a file or a table. Returns their number or, without `out`, the replies as an Arrow table.
 
     `out` is Parquet if its name ends so, and JSON Lines if not. It appears only once it is complete.
-    `k` applies to the requests that have none of their own.
+    `k` applies to the requests that have none of their own. `device` is where the network runs.
     """
     with as_file(requests) as file:
         if out is not None:
-            return predict_file(model, file, out, k)
+            return predict_file(model, file, out, k, device)
         with tempfile.TemporaryDirectory(prefix="sessionrank-") as scratch:
-            predict_file(model, file, replies := Path(scratch, "replies.parquet"), k)
+            predict_file(model, file, replies := Path(scratch, "replies.parquet"), k, device)
             return pq.read_table(replies)

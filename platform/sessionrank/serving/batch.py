@@ -43,7 +43,9 @@ _REPLY_COLUMNS = {
 }
 
 
-def predict_file(model: storage.PathLike, requests: storage.PathLike, out: storage.PathLike, k: int | None) -> int:
+def predict_file(
+    model: storage.PathLike, requests: storage.PathLike, out: storage.PathLike, k: int | None, device: str
+) -> int:
     """Returns the number of replies."""
     source, target = storage.reach(requests), storage.reach(out)
     if k is not None and not 1 <= k <= MAX_K:
@@ -53,8 +55,8 @@ def predict_file(model: storage.PathLike, requests: storage.PathLike, out: stora
     if target.is_dir() or str(target) == str(source) or _is_link_to(target, source):
         raise SessionRankError(f"{target} is {'a folder' if target.is_dir() else 'the input'}; choose another --out")
     require_free(target)
-    loaded: Model[Any] = load(model)
-    batches = _answers(loaded, source, k)
+    loaded: Model[Any] = load(model, device)
+    batches = _answers(loaded, source, k, may_use_ray=device == "cpu")
     with storage.publishing(target) as draft:
         return _write_parquet(draft, batches) if target.suffix.lower() == ".parquet" else _write_lines(draft, batches)
 
@@ -63,7 +65,7 @@ def _is_link_to(target: Path, source: Path) -> bool:
     return not (storage.is_remote(target) or storage.is_remote(source)) and target.exists() and target.samefile(source)
 
 
-def _answers(model: Model[Any], source: Path, k: int | None) -> Iterator[list[Reply]]:
+def _answers(model: Model[Any], source: Path, k: int | None, may_use_ray: bool) -> Iterator[list[Reply]]:
     """The first requests show how long the rest would take here."""
     lines, answer = read_requests(source), partial(_answer, source=source, k=k)
     yield answer(model, list(islice(lines, FIRST_BATCH)))  # pays for what is loaded on first use
@@ -72,7 +74,7 @@ def _answers(model: Model[Any], source: Path, k: int | None) -> Iterator[list[Re
     rate = max(len(timed), 1) / (time.perf_counter() - started)
     yield replies
     ahead = list(_within(lines, WINDOW_BYTES))
-    if len(ahead) < rate * LOCAL_SECONDS:
+    if len(ahead) < rate * LOCAL_SECONDS or not may_use_ray:
         yield from _in_threads(partial(answer, model), _batches(chain(ahead, lines), min(int(rate / 4) + 1, BATCH)))
         return
     from sessionrank.runtime.datasets import Pieces

@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, S
 
 from sessionrank import storage
 from sessionrank.artifacts.model_folder import ModelFolder, open_model_folder
+from sessionrank.data.tables.messages import first_line, show
 from sessionrank.errors import SessionRankError, first_fault
 from sessionrank.tasks import model_type
 
@@ -117,4 +118,15 @@ def load(model: storage.PathLike, device: str = "cpu") -> Any:
     `device` is where its network runs. The ELM always runs on the CPU.
     """
     folder = open_model_folder(model)
+    if device != "cpu":
+        _require_device(device)
     return model_type(folder.task)(folder, device)
+
+
+def _require_device(device: str) -> None:
+    import torch
+
+    try:
+        torch.empty(0, device=device)
+    except Exception as error:  # a wrong name, a missing driver and a build without CUDA each raise their own
+        raise SessionRankError(f"torch cannot use the device {show(device)}: {first_line(error)}") from None

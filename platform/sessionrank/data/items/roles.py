@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 from sessionrank.data.logs.columns import MOMENT
 from sessionrank.data.tables.cells import BRACKETED, mostly
 from sessionrank.data.tables.nesting import is_list
+from sessionrank.data.tables.numbers import CURRENCY
 
 Role = Literal["categories", "text", "numbers"]
 SAMPLE = 5000
-CURRENCY = r"^([$€£¥₹]|[A-Z]{3} ) ?| ?([$€£¥₹]| [A-Z]{3})$"
 NUMBER = r"^[-+]?(\d{1,3}([ \x{a0}\x{202f}']\d{3})+[.,])?[\d.,]*\d([eE][-+]?\d+)?$"
 _CHANGING = (
     "stock|instock|inventory|availab\\w*|quantity|qty|sold|sales|orders|purchases|views|clicks|visits|popularity|rank"

@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sessionrank.config.items import ItemColumns, ItemOptions
-from sessionrank.data.items.roles import CURRENCY, NUMBER, SAMPLE, Role, role_of
+from sessionrank.data.items.roles import NUMBER, SAMPLE, Role, role_of
 from sessionrank.data.logs.columns import USUAL_NAMES, named
 from sessionrank.data.logs.ids import EXACT, NO_ITEM, exact_text
 from sessionrank.data.tables.cells import BRACKETED, as_lists, as_text, converted, mask, mostly
 from sessionrank.data.tables.files import list_files
 from sessionrank.data.tables.messages import show, show_all
 from sessionrank.data.tables.nesting import is_list, lengths
-from sessionrank.data.tables.numbers import to_numbers
+from sessionrank.data.tables.numbers import CURRENCY, to_numbers
 from sessionrank.data.tables.rows import filled_blocks, open_rows
 from sessionrank.data.tables.source import Source, plain_name
 from sessionrank.errors import SessionRankError
@@ -216,5 +216,5 @@ def _typed(values: pa.Array, kind: pa.DataType, lines: Array, path: str, name: s
     truths = pa.array([str(int(truth)) for truth in TRUTHS.values()]).take(
         pc.index_in(pc.utf8_lower(values), pa.array([*TRUTHS]))
     )
-    numbers = to_numbers(pc.coalesce(truths, pc.replace_substring_regex(values, CURRENCY, "")), lines, path, show(name))
+    numbers = to_numbers(pc.coalesce(truths, values), lines, path, show(name))
     return pa.array(numbers, mask=~np.isfinite(numbers)).cast(kind)

@@ -8,6 +8,7 @@ from sessionrank.data.tables.messages import show
 from sessionrank.errors import SessionRankError
 from sessionrank_models.offsets import Array
 
+CURRENCY = r"^([$€£¥₹]|[A-Z]{3} ) ?| ?([$€£¥₹]| [A-Z]{3})$"
 _MISSING = pa.array(["", "null", "na", "n/a", "#n/a", "nan", "none", "?", "-", "\\n"])
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _GROUPED = r"^[-+]?[1-9]\d{{0,2}}([{group} \x{{a0}}\x{{202f}}']\d{{3}})+([{decimal}]\d+)?$"
@@ -21,8 +22,9 @@ def to_numbers(values: pa.Array, lines: Array, place: str, what: str, required: 
     if numbers is None:
         if pa.types.is_nested(values.type):
             raise SessionRankError(f"{place}: {what} holds lists, not plain numbers")
-        text = pc.utf8_lower(pc.utf8_trim_whitespace(values.cast(pa.string()).fill_null("")))
-        text = _with_decimal_point(text)
+        text = pc.utf8_trim_whitespace(values.cast(pa.string()).fill_null(""))
+        text = pc.replace_substring(pc.replace_substring_regex(text, CURRENCY, ""), "\N{MINUS SIGN}", "-")
+        text = _with_decimal_point(pc.utf8_lower(text))
         for word, digit in (("true", "1"), ("false", "0")):
             text = pc.if_else(pc.equal(text, word), digit, text)
         text = pc.if_else(pc.is_in(text, _MISSING), None, text)
