@@ -18,7 +18,7 @@ from sessionrank.pipeline import Pipeline
 from sessionrank.runtime.datasets import Pieces
 from sessionrank.runtime.session import ray_session
 from sessionrank.tasks.recommend.ranker import ClickRanker
-from sessionrank.tasks.recommend.task import fitting_and_judging, labelled_lists
+from sessionrank.tasks.recommend.second_stage import fitting_and_judging, labelled_lists
 from sessionrank.tasks.rerank.parts import list_parts
 from sessionrank.training.blocks import BLOCK_ROWS, RayBlocks
 from sessionrank_models.rerank.config import ElmConfig

@@ -74,3 +74,9 @@ def test_every_key_in_the_manual_exists():
             r"[`' ](data|train|tune|rerank|model|evaluation|tracking)\.([a-z_]+)[=`.]", file.read_text()
         ):
             assert re.search(rf"`({section}\.)?{key}[`.]", page) or f"{section}.{key}" in _NO_KEYS, (file.name, key)
+
+
+def test_every_benchmark_that_the_results_name_can_be_imported():
+    names = set(re.findall(r"benchmarks/(\w+)\.py", (ROOT / "docs/results.md").read_text()))
+    done = subprocess.run([sys.executable, "-c", f"import {', '.join(names)}"], cwd=ROOT / "benchmarks")
+    assert len(names) > 10 and done.returncode == 0
