@@ -3,8 +3,10 @@
 import atexit
 import gc
 import json
+import os
 import signal
 import sys
+import threading
 from typing import Annotated, Any, Literal
 
 import typer
@@ -304,11 +306,21 @@ def _skip_last_collection() -> None:
         gc.freeze()
 
 
+def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops an exception that is raised in a destructor, even if it is a Ctrl-C."""
+    if isinstance(lost.exc_value, KeyboardInterrupt):
+        (timer := threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT))).daemon = True
+        timer.start()
+    else:
+        sys.__unraisablehook__(lost)
+
+
 def main() -> None:
     """SIGTERM ends a command as Ctrl-C does, which frees its run folder."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])  # Ray starts a job with it blocked
+    sys.unraisablehook = _repeat_lost_interrupt
     # The libraries make a million lasting objects, which Python would search for garbage as they load, and at exit.
     gc.set_threshold(100_000)
     atexit.register(_skip_last_collection)

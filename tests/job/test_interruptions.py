@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 from contextlib import suppress
 
 import psutil
@@ -94,3 +95,20 @@ def test_killed_tuning_over_a_relative_path_repeats_no_finished_trial(shop_files
     after, trials = finished(), json.loads((out / "metrics.json").read_text())["tune"]["trials"]
     assert {file: after[file] for file in before} == before
     assert len(after) == len({str(trial["config"]) for trial in trials}) == 12 and trials[0]["status"] == "completed"
+
+
+def test_a_signal_that_lands_in_a_destructor_still_ends_the_command():
+    program = """
+import signal, time, sessionrank, sessionrank.cli
+class Slow:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+def run(*words):
+    Slow()
+    time.sleep(30)
+    print("went on")
+sessionrank.run = run
+sessionrank.cli.main()
+"""
+    done = subprocess.run([sys.executable, "-c", program, "run", "--out", "a"], capture_output=True, text=True)
+    assert done.returncode != 0 and "went on" not in done.stdout and "Traceback" not in done.stderr
