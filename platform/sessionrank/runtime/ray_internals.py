@@ -32,7 +32,8 @@ def start_in(folder: Path, **options: Any) -> None:
 
     The node's agent takes any free port. On Ray's fixed one, it would wait for every other Ray of this machine.
     """
-    lean = partial(parameter.RayParams, no_monitor=True, include_log_monitor=False, dashboard_agent_listen_port=0)
+    fewer: dict[str, Any] = {"no_monitor": True, "include_log_monitor": False, "dashboard_agent_listen_port": 0}
+    lean = partial(parameter.RayParams, **fewer)
     try:
         with patch.object(parameter, "RayParams", lean), patch.object(services, "start_api_server", _no_dashboard):
             ray.init(address="local", _temp_dir=str(folder), **options)
