@@ -137,7 +137,9 @@ def report(title, own, peers):
 
 
 def add_peer_options(parser, seconds):
-    parser.add_argument("--peers", nargs="*", choices=["gru4rec", "recbole", "rectools"], default=[])
+    parser.add_argument(
+        "--peers", nargs="*", choices=sorted({peer for peer, _ in PEERS["diginetica"].values()}), default=[]
+    )
     parser.add_argument("--seconds", type=float, default=seconds, help="for each peer's training")
     return parser
 

@@ -188,10 +188,8 @@ class Readout(nn.Module):
             self.q3(self.w3(padded * session.float().index_select(0, prefix)).sigmoid()).float()
             + self.q4(self.w4(session).sigmoid()).float().index_select(0, prefix)
             + self.q5(self.w5(tanh(z)).sigmoid())
-        )[
-              # eq. 18: [T, K]
-            : len(clicks)
-        ]
+        )
+        weights = weights[: len(clicks)]  # eq. 18: [T, K]
         return sparse.spread(batch.clicks, weights, clicks.view(*weights.shape, -1)).flatten(1)  # eq. 19
 
 

@@ -21,6 +21,7 @@ from sessionrank.artifacts.run_folder import check_owner, claim
 from sessionrank.config import settings
 from sessionrank.config.job import Job, load_job
 from sessionrank.config.plugins import plugin_for, plugin_of
+from sessionrank.data.tables.streams import PACKING
 from sessionrank.errors import SessionRankError
 from sessionrank.evaluation.report import REPORT, write_report
 from sessionrank.logger import Logger
@@ -31,8 +32,6 @@ from sessionrank.tuning.space import SearchSpace
 
 SMALL_BYTES = 2 << 20
 """On less plain text than this, about 50,000 events, Ray's workers take longer to start than they save."""
-PACKING = 4
-"""A file of any other kind counts so many times its size."""
 _PLAIN_TEXT = (".csv", ".tsv", ".txt", ".json", ".jsonl")
 
 

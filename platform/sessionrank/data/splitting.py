@@ -39,6 +39,7 @@ from sessionrank.data.parts import (
     with_visitors,
 )
 from sessionrank.data.prepared import ClickShard
+from sessionrank.data.tables.streams import PACKING
 from sessionrank.data.vocabulary import Vocabulary
 from sessionrank.errors import user_error
 from sessionrank.runtime.datasets import Pieces, Tables, cpus
@@ -52,8 +53,6 @@ LEAST_BLOCK_BYTES = 8 << 20
 """A shuffle has a task for each block, and parcels are so compact that Ray's usual size would leave cores idle."""
 SLICE_BYTES = 256 << 10
 """A shuffle of n blocks cuts each into n slices, and Ray keeps any object under 100 KB in the driver's memory."""
-PACKING = 4
-"""About how much smaller Parquet or compressed text is than plain text."""
 SAMPLED_SESSIONS = 2_000_000
 """About how many sessions, of five events each, the driver sees."""
 SHARD_EXAMPLES = 250_000

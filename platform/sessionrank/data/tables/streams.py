@@ -21,6 +21,8 @@ from sessionrank.errors import SessionRankError
 from sessionrank.storage import path_of
 
 MAX_LINE = 16 << 20
+PACKING = 4
+"""About how much smaller Parquet or compressed text is than plain text."""
 MAX_RATIO, ALWAYS_ALLOWED = 200, 32 << 20
 _CODECS = {
     "gzip": rb"\x1f\x8b",
